@@ -20,9 +20,8 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
-from devtools.programs import as_server_user, locked, postgres_bin
+from devtools.programs import ROOT, as_server_user, locked, postgres_bin
 
-ROOT = Path(__file__).resolve().parent.parent
 NOT_DURABLE = {"fsync": "off", "full_page_writes": "off"}
 
 
@@ -206,7 +205,8 @@ def database_url(
 def main(command: list[str]) -> int:
     if not command:
         sys.exit(__doc__)
-    with database_url() as url, subprocess.Popen(command, env={**os.environ, "DATABASE_URL": url}) as child:
+    with database_url() as url:
+        child = subprocess.Popen(command, env={**os.environ, "DATABASE_URL": url})
         # Keep the server up while the command stops. The terminal sends it Ctrl-C by itself.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: child.terminate())

@@ -1,6 +1,10 @@
-"""Find PostgreSQL's programs, and fetch from conda-forge what the machine does not have."""
+"""Find PostgreSQL's programs, and fetch from conda-forge what the machine does not have.
 
-import asyncio
+    python -m devtools.programs PACKAGE VERSION
+
+fetches a package and prints its folder of programs.
+"""
+
 import fcntl
 import os
 import pwd
@@ -14,6 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+ROOT = Path(__file__).resolve().parent.parent
 OLDEST_POSTGRES = 14
 NEWEST_POSTGRES = 18
 
@@ -53,17 +58,10 @@ def fetch(package: str, version: str) -> Path:
         if not (prefix / "complete").exists():
             print(f"Fetching {package} {version} from conda-forge into {prefix}", file=sys.stderr)
             # In a process of its own: rattler's threads would stay behind in a caller that forks.
-            command = [sys.executable, __file__, f"{package} {version}.*", str(prefix)]
-            subprocess.run(command, check=True, umask=0o022)
+            command = [sys.executable, "-m", "devtools.conda", f"{package} {version}.*", str(prefix)]
+            subprocess.run(command, check=True, cwd=ROOT, umask=0o022)
             (prefix / "complete").touch()
     return prefix / "bin"
-
-
-async def _install(spec: str, prefix: str) -> None:
-    import rattler
-
-    records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, prefix, cache_dir=cache_directory() / "packages", show_progress=False)
 
 
 def _installed_postgres() -> Iterator[tuple[int, Path]]:
@@ -85,10 +83,11 @@ def postgres_bin(version: str | None = None) -> Path:
     if version and not (version.isdecimal() and int(version) >= OLDEST_POSTGRES):
         raise ValueError(f"PG_VERSION must be a major version, {OLDEST_POSTGRES} or later, not {version!r}.")
     for major, directory in _installed_postgres():
-        if major == int(version or max(major, OLDEST_POSTGRES)):
+        suitable = major == int(version) if version else major >= OLDEST_POSTGRES
+        if suitable:
             return directory
     return fetch("postgresql", version or str(NEWEST_POSTGRES))
 
 
 if __name__ == "__main__":
-    asyncio.run(_install(*sys.argv[1:]))
+    print(fetch(*sys.argv[1:]))

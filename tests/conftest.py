@@ -6,7 +6,8 @@ import pytest
 from django.conf import settings
 from django.db import connections
 
-from devtools.postgres import NOT_DURABLE, ROOT, database_url
+from devtools.postgres import NOT_DURABLE, database_url
+from devtools.programs import ROOT
 from tests.settings import database, merge
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
@@ -27,11 +28,18 @@ def django_db_modify_db_settings(postgres_server, django_db_modify_db_settings_p
     """Have pytest-django start the server before it creates the test databases."""
 
 
+def make_url(dbname, **parameters):
+    """A URL that psycopg, psql and django-environ all read."""
+    given = {name: value for name, value in parameters.items() if value}
+    return f"postgresql:///{quote(dbname)}?{urlencode(given, quote_via=quote)}"
+
+
 def url_of(alias):
-    """The URL of an alias's test database, for psycopg, for psql and for django-environ."""
+    """The URL of an alias's test database."""
     entry = connections[alias].settings_dict
-    given = {key.lower(): entry[key] for key in ("HOST", "PORT", "USER", "PASSWORD") if entry[key]}
-    return f"postgresql:///{quote(entry['NAME'])}?{urlencode(given, quote_via=quote)}"
+    return make_url(
+        entry["NAME"], **{key.lower(): entry[key] for key in ("HOST", "PORT", "USER", "PASSWORD")}
+    )
 
 
 @pytest.fixture

@@ -1,0 +1,66 @@
+# Every target sets up what it needs. CONTRIBUTING.md describes them, and these variables.
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= 2
+# Each corner is Python-Django-PostgreSQL.
+CORNERS ?= 3.11-5.2-14 3.12-6.0-15 3.13-5.2-16 3.14-6.0-17 3.15-6.1-18
+
+export UV_PYTHON_DOWNLOADS = never
+
+BIN = "$(VENV)/bin"
+INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python $(if $(DJANGO),"django==$(DJANGO).*")
+FETCH = $(BIN)/python -m devtools.programs
+
+.PHONY: help demo test lint pytest bench chaos matrix actionlint uv install-demo install-test $(CORNERS)
+.NOTPARALLEL:
+
+help:
+	@echo "make demo     run the example site with a worker and live traffic (DURATION=10 stops by itself)"
+	@echo "make test     lint, types and tests"
+	@echo "make bench    benchmarks beside other queues"
+	@echo "make chaos    kill workers and PostgreSQL under load, then check that no job was lost"
+	@echo "make matrix   the tests on each supported Python, Django and PostgreSQL"
+
+demo: install-demo
+	@exec $(BIN)/python -m devtools.demo $(if $(DURATION),--duration "$(DURATION)") $(if $(PORT),--port "$(PORT)")
+
+test: lint pytest
+
+lint: install-test
+	@$(INSTALL) --group lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+pytest: install-test
+	$(BIN)/pytest -n $(JOBS) $(ARGS)
+
+bench: install-test
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: install-test
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+matrix: $(CORNERS)
+
+$(CORNERS): part = $(word $(1),$(subst -, ,$@))
+$(CORNERS): install-demo
+	@echo "Python $(call part,1), Django $(call part,2), PostgreSQL $(call part,3)"
+	@bin=$$($(FETCH) python $(call part,1)) && $(MAKE) --no-print-directory pytest VENV=.venvs/$@ \
+		PYTHON="$$bin/python" DJANGO=$(call part,2) PG_VERSION=$(call part,3) DATABASE_URL=
+
+actionlint: install-demo
+	bin=$$($(FETCH) actionlint 1.7) && "$$bin/actionlint"
+
+install-demo: uv
+	@$(INSTALL) --editable ".[tasks,http]" --group demo
+
+install-test: uv
+	@$(INSTALL) --editable ".[tasks,http,mcp,metrics]" --group test
+
+uv:
+	@test -x $(BIN)/uv || { \
+		"$(PYTHON)" -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set PYTHON to Python 3.11 or later.")' && \
+		echo "Setting up $(VENV)" && "$(PYTHON)" -m venv "$(VENV)" && \
+		$(BIN)/python -m pip install --quiet --disable-pip-version-check "uv>=0.9,<1"; }

@@ -1,0 +1,1 @@
+"""A small shop that uses django-plaxqueue. `make demo` runs it."""

@@ -1,0 +1,71 @@
+"""Run the Python blocks of a Markdown page: `python -m tests.project.pages PAGE`."""
+
+import ast
+import asyncio
+import importlib
+import inspect
+import re
+import sys
+import textwrap
+import types
+import unittest
+from pathlib import Path
+from typing import NamedTuple
+
+import django
+
+FENCE = re.compile(r"^( *<!-- not run: .+ -->\n)? *```(\w*).*\n((?:.*\n)*?) *```$", re.MULTILINE)
+
+
+class Block(NamedTuple):
+    language: str
+    code: str
+    lines_before: int
+    runnable: bool
+
+
+def blocks(page):
+    text = page.read_text()
+    return [
+        Block(
+            language=match[2],
+            code=textwrap.dedent(match[3]),
+            lines_before=text.count("\n", 0, match.start(3)),
+            runnable=match[2] == "python" and not match[1],
+        )
+        for match in FENCE.finditer(text)
+    ]
+
+
+def become_the_readers_site():
+    """A site with the shop's models and none of its handlers, so that a page can declare its own."""
+    sys.modules["example_project.shop.queues"] = shop_queues = types.ModuleType("example_project.shop.queues")
+    shop_queues.payments = shop_queues.page_views = None  # The shop's views import them.
+    django.setup()
+    aliases = {"shop": "example_project.shop", "shop.models": "example_project.shop.models"}
+    if django.VERSION < (6, 0):
+        aliases["django.tasks"] = "django_tasks"
+    for alias, name in aliases.items():
+        sys.modules[alias] = importlib.import_module(name)
+
+
+def run_page(page):
+    module = sys.modules["page"] = types.ModuleType("page")  # A task is found by its module's name.
+    for block in blocks(page):
+        if block.runnable:
+            # The padding gives a traceback the page's own line numbers.
+            source = "\n" * block.lines_before + block.code
+            result = eval(compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
+            if inspect.iscoroutine(result):
+                asyncio.run(result)
+    suite = unittest.defaultTestLoader.loadTestsFromModule(module)
+    for name, value in vars(module).items():
+        if name.startswith("test_") and inspect.isfunction(value) and not inspect.signature(value).parameters:
+            suite.addTest(unittest.FunctionTestCase(value))
+    if not unittest.TextTestRunner().run(suite).wasSuccessful():
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    become_the_readers_site()
+    run_page(Path(sys.argv[1]))
