@@ -1,0 +1,1 @@
+"""Benchmarks of django-plaxqueue, alone and beside its peers. See README.md in this folder."""

@@ -1,0 +1,1 @@
+"""The small Django site in which every system is measured."""

@@ -1,0 +1,38 @@
+"""One adapter module for each system. A kind of job is "sync", "async" or "orm".
+
+RATES                      rough jobs a second for each kind that it can run; sizes a measurement
+WORKER                     its best settings for each kind, and for "idle" (latency and footprint)
+commands(**settings)       the arguments to Python of each worker command to start
+send(kind, bodies)         one send for each body
+send_batch(kind, bodies)   one call for all of them, if it has such a call
+atomic()                   a transaction that sends take part in, if they can
+busy()                     whether any job is not settled yet
+done()                     how many jobs it has recorded as successful, if it keeps them
+clear()                    remove all jobs
+install()                  create its tables, if `migrate` does not
+"""
+
+import importlib
+import os
+
+OURS = "plaxqueue"
+TASKS_PEERS = ("dj-queue", "django-ox", "django-tasks-db")
+DJANGO_PEERS = ("huey", *TASKS_PEERS, "procrastinate")
+POSTGRES_PEERS = ("pgqueuer", *DJANGO_PEERS)
+PEERS = (*POSTGRES_PEERS, "celery")
+POLLING_PEERS = ("django-ox", "django-tasks-db")
+
+
+def name():
+    """The system that this process is set up for."""
+    return os.environ["BENCH_SYSTEM"]
+
+
+def current():
+    return importlib.import_module(f"{__name__}.{name().replace('-', '_')}")
+
+
+def manage(*arguments, **options):
+    """The arguments to Python that run a management command."""
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+    return ["-m", "django", *arguments, *flags]

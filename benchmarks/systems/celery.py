@@ -1,0 +1,39 @@
+"""Celery on Redis, with late acks and no results. Redis does not write to disk."""
+
+import os
+
+from celery import Celery
+from redis import Redis
+
+from benchmarks.site.work import JOBS
+
+RATES = {"sync": 4000, "orm": 1700}
+WORKER = {kind: {"workers": 2, "prefetch": 64} for kind in RATES}
+WORKER["idle"] = {"workers": 1, "prefetch": 4}
+
+redis = Redis(unix_socket_path=os.environ["BENCH_REDIS"])
+app = Celery(broker=f"redis+socket://{os.environ['BENCH_REDIS']}")
+app.conf.update(task_acks_late=True, task_ignore_result=True, worker_enable_remote_control=False)
+app.conf.CELERY_DB_REUSE_MAX = 1_000_000  # Or it reconnects for each job.
+TASKS = {kind: app.task(JOBS[kind]) for kind in RATES}
+
+
+def commands(workers, prefetch):
+    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    sizes = ["--pool=solo", "--concurrency=1", f"--prefetch-multiplier={prefetch}"]
+    # The adapter needs Django's models, so Django is set up before Celery's command line loads it.
+    start = f"import django, sys; django.setup(); from {__name__} import app; app.worker_main(sys.argv[1:])"
+    return [["-c", start, "worker", *quiet, *sizes]] * workers
+
+
+def send(kind, bodies):
+    for body in bodies:
+        TASKS[kind].delay(**body)
+
+
+def busy():
+    return redis.exists("celery", "unacked")
+
+
+def clear():
+    redis.delete("celery")

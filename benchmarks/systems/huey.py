@@ -1,0 +1,29 @@
+"""huey on PostgreSQL. It deletes a job as it takes it, so there is nothing to settle."""
+
+from huey.contrib.djhuey import task
+
+from benchmarks.database import sql, truncate
+from benchmarks.site.work import JOBS
+from benchmarks.systems import manage
+
+RATES = {"sync": 4500, "orm": 2500}
+WORKER = {kind: {"workers": 8, "worker_type": "process"} for kind in RATES}
+WORKER["idle"] = {"workers": 1, "worker_type": "thread"}
+TASKS = {kind: task()(JOBS[kind]) for kind in RATES}
+
+
+def commands(**settings):
+    return [manage("run_huey", "--quiet", "--no-periodic", **settings)]
+
+
+def send(kind, bodies):
+    for body in bodies:
+        TASKS[kind](**body)
+
+
+def busy():
+    return sql("SELECT true FROM huey_task LIMIT 1")
+
+
+def clear():
+    truncate("huey_task")

@@ -1,0 +1,109 @@
+"""django-plaxqueue, with default settings. Each kind of job has a queue of its name."""
+
+import os
+
+from django.db.transaction import atomic as atomic
+
+from benchmarks import ledger
+from benchmarks.database import sql, truncate
+from benchmarks.ledger import mark
+from benchmarks.site import work
+from benchmarks.systems import manage
+from django_plaxqueue import Message, get_queue, handler
+from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
+
+RATES = {"sync": 75_000, "async": 75_000, "orm": 5000, "task": 25_000, "async-task": 25_000}
+WORKER = {kind: {"processes": 2} for kind in RATES} | {"idle": {}}
+QUEUES = {kind: get_queue(kind) for kind in work.JOBS}
+TASK_KINDS = {"task": "sync", "async-task": "async"}
+TABLES = "pg_stat_user_tables WHERE starts_with(relname, 'plaxqueue')"
+floor = 0
+
+
+@handler("sync")
+def nothing(job):
+    mark(job.body["n"])
+
+
+@handler("async")
+async def nothing_async(job):
+    mark(job.body["n"])
+
+
+@handler("orm")
+def insert_row(job):
+    work.insert_row(**job.body)
+
+
+for number in range(int(os.environ.get("BENCH_QUEUES", 0))):
+    handler(f"queue-{number}")(nothing)
+
+
+def commands(**settings):
+    return [manage("runqueueworker", **settings)]
+
+
+def send(kind, bodies):
+    queue = QUEUES[kind]
+    for body in bodies:
+        queue.send(body)
+
+
+def send_batch(kind, bodies):
+    QUEUES[kind].send_batch(Message(body) for body in bodies)
+
+
+def busy():
+    # From the top, where the last unsettled jobs are.
+    unsettled = "plaxqueue_job WHERE id > %s AND completed_at IS NULL"
+    return sql(f"SELECT true FROM {unsettled} ORDER BY id DESC LIMIT 1", [floor])
+
+
+def done():
+    return sql("SELECT count(*) FROM plaxqueue_job WHERE id > %s AND status = 'done'", [floor])
+
+
+def clear():
+    truncate(*sql(f"SELECT array_agg(relname) FROM {TABLES} AND relname <> 'plaxqueue_worker'"))
+
+
+def last_id():
+    return sql("SELECT last_value FROM plaxqueue_job_id_seq")
+
+
+def ignore_existing():
+    """Leave the jobs that exist now out of `busy` and `done`."""
+    global floor
+    floor = last_id()
+
+
+def disk_bytes():
+    """The size of all our tables, with their indexes."""
+    return sql(f"SELECT sum(pg_total_relation_size(relid))::bigint FROM {TABLES}")
+
+
+def insert(count, **columns):
+    """Load jobs by SQL. Each column is an expression of the job's number, `n`."""
+    columns = {
+        "primitive_id": f"'{DEFAULT_PRIMITIVE}'",
+        "queue": "'sync'",
+        "body": f"""('{{"n":' || n || ',"pad":"{ledger.bodies(1)[0]["pad"]}"}}')::json""",
+    } | columns
+    values = f"{', '.join(columns.values())} FROM generate_series(0, {count - 1}) AS n"
+    sql(f"INSERT INTO plaxqueue_job ({', '.join(columns)}) SELECT {values}")
+
+
+def insert_finished(count, status, **columns):
+    """Load done or dead jobs that finished over the past day."""
+    when = f"now() - interval '1 day' * (1 - n / {count}.0)"
+    times = dict.fromkeys(("created_at", "run_at", "started_at", "completed_at", "updated_at"), when)
+    if status == "dead":
+        error = "(ARRAY['OSError', 'KeyError', 'TimeoutError'])[n % 3 + 1]"
+        columns |= {"error_type": error, "last_error": f"{error} || ': job ' || n"}
+    insert(count, status=f"'{status}'", attempts="1", **times, **columns)
+
+
+def tidy():
+    """Do now the upkeep that a big load would set off in the middle of a measurement."""
+    sql("VACUUM ANALYZE")
+    sql("CHECKPOINT")

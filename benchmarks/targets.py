@@ -1,0 +1,58 @@
+"""What we aim at. A target bounds our median by `factor` times a reference.
+
+The reference is a tuple of peers (the best of them), the name of another case of ours, or None for 1.
+"""
+
+from fnmatch import fnmatch
+from operator import ge, le
+
+from benchmarks.systems import DJANGO_PEERS, OURS, PEERS, POLLING_PEERS, POSTGRES_PEERS, TASKS_PEERS
+
+TARGETS = [
+    # workload, cases, comparison, factor, reference
+    ("drain", "sync", ge, 3, PEERS),
+    ("drain", "async", ge, 2, PEERS),
+    ("drain-tasks", "*", ge, 10, TASKS_PEERS),
+    ("orm", "*", ge, 2, (*DJANGO_PEERS, "celery")),
+    ("send", "[ai]*", ge, 1, POSTGRES_PEERS),
+    ("send", "[ai]*", ge, 2, DJANGO_PEERS),
+    ("bulk", "*", ge, 2, PEERS),
+    ("latency", "*", le, 1, POSTGRES_PEERS),
+    ("latency", "*", le, 0.1, POLLING_PEERS),
+    ("footprint", "memory", le, 2.5, "memory of plain Django"),
+    ("footprint", "statements", le, 2, None),
+    ("footprint", "memory after 1M jobs", le, 1.1, "memory after 100,000 jobs"),
+    ("backlog", "7M other jobs", ge, 0.8, "empty table"),
+    ("pinned", "old transaction open", ge, 0.7, "no old transaction"),
+    ("soak", "last tenth", ge, 0.9, "first tenth"),
+    ("soak", "size at the end", le, 1.2, "size halfway"),
+    ("producers", "NOTIFY on", ge, 0.8, "NOTIFY off"),
+    ("keys", "10,000 keys", ge, 0.3, "no keys"),
+    ("keys", "10,000 keys, beside one long key", ge, 0.9, "10,000 keys"),
+    ("admin", "*, 5M jobs", le, 2, "*, 5,000 jobs"),
+    ("admin", "*, 5M jobs", le, 500, None),
+    ("lifecycle", "*, client", le, 3, "*, bare statement"),
+    ("lifecycle", "growth of Python's memory", le, 10, None),
+    ("http", "HTTP", ge, 0.5, "Python client"),
+    ("http", "1,000 long-polls", le, 10, None),
+]
+
+
+def verdicts(results):
+    """Yield (workload, case, target, reference's name, ratio, met) where both sides were measured."""
+    for workload, pattern, compare, factor, reference in TARGETS:
+        for case, medians in results.medians(workload).items():
+            if not fnmatch(case, pattern) or OURS not in medians:
+                continue
+            if isinstance(reference, tuple):
+                rivals = {name: medians[name] for name in reference if name in medians}
+            elif reference:
+                other = reference.replace("*", case.rpartition(",")[0])
+                rivals = {name: row[OURS] for name, row in results.medians(workload).items() if name == other}
+            else:
+                rivals = {"": 1}
+            if rivals:
+                best = (max if compare is ge else min)(rivals, key=rivals.get)
+                ratio = medians[OURS] / rivals[best]
+                words = f"at {'least' if compare is ge else 'most'} {factor:g}{'x' if best else ''}"
+                yield workload, case, words, best, ratio, compare(ratio, factor)
