@@ -1,0 +1,1 @@
+"""What programs call: queues, received jobs, primitives and topics."""

@@ -1,0 +1,145 @@
+"""A job in the hands of its consumer."""
+
+import json
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from django_plaxqueue.client.locator import Locator
+from django_plaxqueue.client.settling import Settling, encode_progress
+from django_plaxqueue.client.twins import twin
+from django_plaxqueue.store import claim
+from django_plaxqueue.store.claim import AT, Row
+from django_plaxqueue.store.statements import Address
+from django_plaxqueue.values import receipts
+from django_plaxqueue.values.bodies import Codec
+from django_plaxqueue.values.durations import Duration
+from django_plaxqueue.values.records import Record
+
+#: progress() writes at most once in this many seconds.
+PROGRESS_EVERY = 0.5
+
+_UNREAD = object()
+ID, TOKEN, BODY = AT["id"], AT["token"], AT["body"]
+
+
+def _column(name: str) -> Any:
+    position = AT[name]
+    return property(lambda job: job._row[position])
+
+
+class ReceivedJob:
+    """Nothing is parsed until it is asked for, and no attribute queries."""
+
+    # Defaults live on the class, since a worker makes tens of thousands of these a second.
+    _body: Any = _UNREAD
+    _meta: dict[str, Any] | None = None
+    _progress: tuple[float, float | None, str | None] | None = None
+    _progress_at = -PROGRESS_EVERY
+
+    id: int = _column("id")
+    attempts: int = _column("attempts")
+    max_attempts: int | None = _column("max_attempts")
+    priority: int = _column("priority")
+    last_error: str | None = _column("last_error")
+    task: str | None = _column("task")
+
+    def __init__(self, address: Address, row: Row, codec: Codec | None) -> None:
+        self._address, self._row, self._codec = address, row, codec
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id} in {self.queue}, attempt {self.attempts}>"
+
+    @property
+    def queue(self) -> str:
+        return self._address.queue
+
+    @property
+    def body(self) -> Any:
+        if self._body is _UNREAD:
+            value = json.loads(self._row[BODY])
+            self._body = value if self._codec is None else self._codec.decode(value)
+        return self._body
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        if self._meta is None:
+            self._meta = json.loads(self._row[AT["meta"]] or "{}")
+        return self._meta
+
+    @property
+    def receipt(self) -> str:
+        """Settles the job from any process. It is empty for a job from take(), which is done already."""
+        token = self._row[TOKEN]
+        return receipts.join(self.id, token) if token else ""
+
+    @property
+    def data(self) -> Record:
+        """The job's record as it was when received."""
+        return claim.record(self._address, self._row)
+
+    @property
+    def slot(self) -> datetime | None:
+        """For a scheduled job, the time that it was scheduled for."""
+        return self.data.slot
+
+    @property
+    def stopping(self) -> bool:
+        """Under a worker: whether it is shutting down, or this job was cancelled."""
+        return False
+
+    def ack(self, result: Any = None) -> None:
+        self._settle(lambda queue: queue.ack(self.receipt, result))
+
+    def retry(self, delay: Duration | None = None, error: object = None) -> None:
+        self._settle(lambda queue: queue.retry(self.receipt, delay, error))
+
+    def dead_letter(self, error: object) -> None:
+        self._settle(lambda queue: queue.dead_letter(self.receipt, error))
+
+    def snooze(self, delay: Duration) -> None:
+        self._settle(lambda queue: queue.snooze(self.receipt, delay))
+
+    def delete(self) -> None:
+        self._settle(lambda queue: queue.delete(self.receipt))
+
+    def archive(self) -> None:
+        self._settle(lambda queue: queue.archive(self.receipt))
+
+    def heartbeat(self, extend: Duration | None = None) -> None:
+        self._flush_progress()
+        self._touch(lambda queue: queue.heartbeat(self.receipt, extend))
+
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        """Record how far the job has got. Call it freely: writes are throttled."""
+        encode_progress(done, total, message)
+        self._progress = (done, total, message)
+        if time.monotonic() >= self._progress_at + PROGRESS_EVERY:
+            self._flush_progress()
+
+    aack = twin(ack)
+    aretry = twin(retry)
+    adead_letter = twin(dead_letter)
+    asnooze = twin(snooze)
+    adelete = twin(delete)
+    aarchive = twin(archive)
+    aheartbeat = twin(heartbeat)
+    aprogress = twin(progress)
+
+    def _flush_progress(self) -> None:
+        latest, self._progress = self._progress, None
+        if latest:
+            self._progress_at = time.monotonic()
+            self._touch(lambda queue: queue.progress(self.receipt, *latest))
+
+    def _settle(self, call: Callable[[Settling], None]) -> None:
+        self._flush_progress()
+        call(self._queue())
+
+    def _touch(self, call: Callable[[Settling], None]) -> None:
+        """Make a change that leaves the job leased."""
+        call(self._queue())
+
+    def _queue(self) -> Settling:
+        return Settling(Locator(self._address.using, self._address.primitive), self.queue)

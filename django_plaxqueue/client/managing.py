@@ -1,0 +1,141 @@
+"""Looking at a queue, mending its jobs and controlling its flow."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django_plaxqueue import conf
+from django_plaxqueue.client.base import QueueBase
+from django_plaxqueue.client.selection import Selection
+from django_plaxqueue.client.twins import twin
+from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound
+from django_plaxqueue.store import limits, mend, read
+from django_plaxqueue.store.limits import QueueSettings
+from django_plaxqueue.store.read import Count
+from django_plaxqueue.store.send import Sent
+from django_plaxqueue.values import bodies, durations, scalars
+from django_plaxqueue.values.durations import Duration
+from django_plaxqueue.values.limits import parse as parse_limits
+from django_plaxqueue.values.records import ArchivedRecord, Page, Record
+
+FINISHED = ("done", "dead")
+UNCHANGED: Any = object()
+
+
+class Managing(QueueBase):
+    def count(self) -> Count:
+        """How many jobs a receive could get now, and how many are leased."""
+        return read.count(read.in_queue(self._address()))
+
+    def get(self, job_id: int) -> Record:
+        id = scalars.row_id(job_id)
+        return read.get(read.in_queue(self._address()), id)
+
+    def jobs(self, status: str | None = None, limit: int = 50, after: str | None = None) -> Page[Record]:
+        """Ready jobs in the order of delivery, done or dead ones as they finished, any others by id."""
+        if status is not None:
+            scalars.choice(status, "status", scalars.STATUSES)
+        limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
+        return read.page(read.in_queue(self._address()), status, limit, after)
+
+    def archived(self, limit: int = 50, after: str | None = None) -> Page[ArchivedRecord]:
+        limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
+        return read.archived(self._address(), limit, after)
+
+    def requeue(self, job_id: int, *, body: Any = UNCHANGED) -> None:
+        """Make a done or dead job ready again, with its attempts reset and perhaps a mended body."""
+        text = None
+        if body is not UNCHANGED:
+            text = bodies.encode(
+                self.codec.encode(body) if self.codec else body, conf.settings().max_body_bytes
+            )
+        self._mend("requeue", job_id, FINISHED, body=text)
+
+    def discard(self, job_id: int) -> None:
+        """Remove a job that is not leased."""
+        self._mend("discard", job_id, ("ready", *FINISHED))
+
+    def cancel(self, job_id: int) -> None:
+        """Make a ready or leased job dead. A worker that is running it stops it."""
+        self._mend("cancel", job_id, ("ready", "leased"))
+
+    def select(
+        self,
+        status: str,
+        *,
+        older_than: Duration | None = None,
+        before: datetime | None = None,
+        ids: Iterable[int] | None = None,
+        task: str | None = UNCHANGED,
+        error_type: str | None = UNCHANGED,
+    ) -> Selection:
+        """The done or dead jobs that have finished by now, or by `before`, and match the rest."""
+        filters: dict[str, Any] = {"status": scalars.choice(status, "status", FINISHED)}
+        age = timedelta(seconds=0 if older_than is None else durations.with_unit(older_than, "older_than"))
+        cutoff = None if before is None else scalars.instant(before, "before")
+        if ids is not None:
+            filters["id__in"] = [scalars.row_id(id) for id in ids]
+        for name, value in {"task": task, "error_type": error_type}.items():
+            if value is not UNCHANGED:
+                filters[name] = None if value is None else scalars.storable(str(value))
+        address = self._address()
+        latest = read.now(address.using).astimezone(UTC) - age
+        jobs = read.in_queue(address).filter(completed_at__lte=min(latest, cutoff or latest), **filters)
+        return Selection(address, jobs)
+
+    def purge(self, status: str, older_than: Duration | None = None) -> int:
+        """Remove done or dead jobs, by when they finished, and return how many."""
+        return self.select(status, older_than=older_than)._finish("purge")
+
+    def replay_archived(self, archived_id: int) -> Sent:
+        """Send an archived job again as a new one, without keys. The archive keeps its row."""
+        id = scalars.row_id(archived_id, "archived_id")
+        if job_id := mend.replay_archived(self._address(), id):
+            return Sent(job_id)
+        raise NotFound(f"The archive of queue {self.name} has no entry {id}.")
+
+    def hold(self, duration: Duration | None = None) -> None:
+        """Deliver nothing until release(), or for `duration`. Sends are still accepted."""
+        seconds = None if duration is None else durations.seconds(duration, "duration")
+        limits.hold(self._address(), True, seconds)
+
+    def release(self) -> None:
+        limits.hold(self._address(), False)
+
+    def configure(
+        self, *, max_in_flight: int | None = UNCHANGED, rate: str | None = UNCHANGED, reset: bool = False
+    ) -> None:
+        """Set the limits that are named. None lifts one; `reset` first goes back to those in settings."""
+        given = {"max_in_flight": max_in_flight, "rate": rate}
+        changes = parse_limits({name: value for name, value in given.items() if value is not UNCHANGED})
+        limits.configure(self._address(), changes, keep=not reset)
+
+    def settings(self) -> QueueSettings:
+        """The hold and the limits that are in force."""
+        return limits.read(self._address())
+
+    acount = twin(count)
+    aget = twin(get)
+    ajobs = twin(jobs)
+    aarchived = twin(archived)
+    arequeue = twin(requeue)
+    adiscard = twin(discard)
+    acancel = twin(cancel)
+    aselect = twin(select)
+    apurge = twin(purge)
+    areplay_archived = twin(replay_archived)
+    ahold = twin(hold)
+    arelease = twin(release)
+    aconfigure = twin(configure)
+    asettings = twin(settings)
+
+    def _mend(self, action: mend.Mend, job_id: int, statuses: tuple[str, ...], **options: Any) -> None:
+        id, address = scalars.row_id(job_id), self._address()
+        while not (step := mend.one(address, action, id, statuses, **options)).changed:
+            if step.skipped:
+                raise AlreadyExists(f"Job {id} was not requeued: another job now holds its dedupe_key.")
+            status = read.get(read.in_queue(address), id).status
+            if status not in statuses:
+                raise InvalidArgument(
+                    f"Job {id} is {status}. To {action} a job it must be {' or '.join(statuses)}."
+                )

@@ -1,0 +1,58 @@
+"""Many finished jobs at once, in bounded batches."""
+
+from typing import TYPE_CHECKING, Any
+
+from django_plaxqueue.client.twins import twin
+from django_plaxqueue.store import mend
+from django_plaxqueue.store.mend import Mend, Step
+from django_plaxqueue.store.statements import Address
+from django_plaxqueue.values import durations, scalars
+from django_plaxqueue.values.durations import Duration
+
+if TYPE_CHECKING:
+    from django_plaxqueue.models.job import JobQuerySet
+
+BATCH = 10_000
+
+
+class Selection:
+    """The done or dead jobs of a queue that matched up to a moment. Jobs that finish later are not in it."""
+
+    def __init__(self, address: Address, jobs: "JobQuerySet") -> None:
+        self._address, self._jobs = address, jobs
+
+    def count(self) -> int:
+        return self._jobs.count()
+
+    def requeue(self, spread: Duration | None = None) -> int:
+        """Make them ready, at random times over `spread`, and return how many.
+
+        A job whose dedupe key another job holds stays as it is.
+        """
+        return self._finish("requeue", spread)
+
+    def discard(self) -> int:
+        """Remove them, and return how many."""
+        return self._finish("discard")
+
+    def step(
+        self, action: Mend, after: str | None = None, *, limit: int = BATCH, spread: Duration | None = None
+    ) -> Step:
+        """Do one batch of a requeue, discard or purge, for a caller that shows progress."""
+        scalars.choice(action, "action", ("requeue", "discard", "purge"))
+        seconds = 0.0 if spread is None else durations.with_unit(spread, "spread")
+        limit = scalars.whole(limit, "limit", 1, 100_000)
+        return mend.batch(self._address, action, self._jobs, limit, after, spread=seconds)
+
+    acount = twin(count)
+    arequeue = twin(requeue)
+    adiscard = twin(discard)
+    astep = twin(step)
+
+    def _finish(self, action: Mend, spread: Any = None) -> int:
+        step = self.step(action, spread=spread)
+        total = step.changed
+        while step.next:
+            step = self.step(action, step.next, spread=spread)
+            total += step.changed
+        return total

@@ -1,0 +1,132 @@
+"""Settling by receipt."""
+
+import traceback
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from django_plaxqueue import conf
+from django_plaxqueue.client.base import QueueBase
+from django_plaxqueue.client.twins import twin
+from django_plaxqueue.errors import InvalidArgument, LeaseExpired, PlaxQueueError, ReceiptMismatch
+from django_plaxqueue.store import leases
+from django_plaxqueue.store.settle import Action, Outcome, settle
+from django_plaxqueue.values import bodies, durations, scalars
+from django_plaxqueue.values.durations import Duration
+from django_plaxqueue.values.receipts import split
+
+
+def describe(error: object) -> dict[str, Any]:
+    """An exception or a text as the error fields of an Outcome. It never fails."""
+    if isinstance(error, BaseException):
+        kind = type(error)
+        return {
+            "error": scalars.storable("".join(traceback.format_exception(error)).rstrip()),
+            "error_type": scalars.storable(f"{kind.__module__}.{kind.__qualname__}", 200),
+            "exception": error,
+        }
+    return {"error": None if error is None else scalars.storable(str(error))}
+
+
+def encode_result(result: object) -> str | None:
+    """A result as JSON. The work is done by now, so one that cannot be stored becomes a note."""
+    if result is None:
+        return None
+    try:
+        return bodies.encode(result, conf.settings().max_body_bytes, "result")
+    except PlaxQueueError as error:
+        return bodies.encode({"not_stored": scalars.storable(str(error), 500)}, scalars.MAX_ERROR)
+
+
+def encode_progress(done: float, total: float | None, message: str | None) -> str:
+    for number in (done, 0 if total is None else total):
+        if not isinstance(number, int | float) or isinstance(number, bool) or not 0 <= number < 1e18:
+            raise InvalidArgument(f"progress() takes numbers from 0 up, not {scalars.show(number)}.")
+    text = None if message is None else scalars.storable(str(message), 200)
+    return bodies.encode({"done": done, "total": total, "message": text}, scalars.MAX_ERROR)
+
+
+class Settling(QueueBase):
+    """Only the live receipt has any effect. Any other raises ReceiptMismatch or LeaseExpired."""
+
+    def ack(self, receipt: str, result: Any = None) -> None:
+        """Mark the job done."""
+        self._settle("ack", receipt, result=encode_result(result))
+
+    def retry(self, receipt: str, delay: Duration | None = None, error: object = None) -> None:
+        """Deliver the job again after `delay` or a backoff. With no attempt left it goes dead."""
+        seconds = None if delay is None else durations.seconds(delay, "delay")
+        self._settle("retry", receipt, delay=seconds, **describe(error))
+
+    def dead_letter(self, receipt: str, error: object) -> None:
+        """Mark the job dead. It stays in its queue."""
+        self._settle("dead_letter", receipt, **describe(error))
+
+    def snooze(self, receipt: str, delay: Duration) -> None:
+        """Deliver the job again after `delay`, with this attempt given back."""
+        self._settle("snooze", receipt, delay=durations.seconds(delay, "delay"))
+
+    def delete(self, receipt: str) -> None:
+        """Remove the job."""
+        self._settle("delete", receipt)
+
+    def archive(self, receipt: str) -> None:
+        """Move the job to the archive."""
+        self._settle("archive", receipt)
+
+    def heartbeat(self, receipt: str, extend: Duration | None = None) -> None:
+        """End the lease `extend` from now (by default its first length), and never sooner than before."""
+        seconds = None if extend is None else durations.lease(extend, "extend")
+        claim = self._parse(receipt)
+        if not leases.heartbeat(self._address(), *claim, seconds):
+            self._refuse(claim)
+
+    def progress(
+        self, receipt: str, done: float, total: float | None = None, message: str | None = None
+    ) -> None:
+        """Record how far the job has got."""
+        text, claim = encode_progress(done, total, message), self._parse(receipt)
+        if not leases.progress(self._address(), *claim, text):
+            self._refuse(claim)
+
+    def ack_batch(self, receipts: Iterable[str]) -> list[str]:
+        """Ack the live receipts in one statement, and return the others."""
+        if isinstance(receipts, str) or not isinstance(receipts, Iterable):
+            raise InvalidArgument("ack_batch() takes a list of receipts. For one, use ack().")
+        given = [(receipt, split(receipt)) for receipt in receipts]
+        waiting = list(dict.fromkeys(claim for _, claim in given if claim))
+        address, acked = self._address(), set()
+        # The store answers with ids, so a second receipt for the same job goes in a second round.
+        while waiting:
+            tokens = dict(waiting)
+            changed = settle(address, "ack", [Outcome(*claim) for claim in sorted(tokens.items())])
+            acked |= {(id, tokens[id]) for id in changed}
+            waiting = [(id, token) for id, token in waiting if id not in changed and tokens[id] != token]
+        return [receipt for receipt, claim in given if claim not in acked]
+
+    aack = twin(ack)
+    aretry = twin(retry)
+    adead_letter = twin(dead_letter)
+    asnooze = twin(snooze)
+    adelete = twin(delete)
+    aarchive = twin(archive)
+    aheartbeat = twin(heartbeat)
+    aprogress = twin(progress)
+    aack_batch = twin(ack_batch)
+
+    def _settle(self, action: Action, receipt: str, **fields: Any) -> None:
+        claim = self._parse(receipt)
+        if not settle(self._address(), action, [Outcome(*claim, **fields)]):
+            self._refuse(claim)
+
+    def _parse(self, receipt: str) -> tuple[int, str]:
+        if claim := split(receipt):
+            return claim
+        raise ReceiptMismatch("This is not a receipt that a receive gave out.")
+
+    def _refuse(self, claim: tuple[int, str]) -> NoReturn:
+        if leases.standing(self._address(), [Outcome(*claim)])[claim] == "expired":
+            raise LeaseExpired(f"The lease on job {claim[0]} ran out. Use a longer lease, or heartbeat().")
+        raise ReceiptMismatch(
+            f"This is not the live receipt of job {claim[0]} in queue {self.name}. "
+            "The job may have been settled or cancelled already."
+        )

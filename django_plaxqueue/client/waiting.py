@@ -1,0 +1,91 @@
+"""Trying again until there are jobs: woken by a notification, with polling underneath."""
+
+import asyncio
+import math
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Protocol, TypeVar
+
+from django_plaxqueue.signals import wait_started
+from django_plaxqueue.store.database import models
+from django_plaxqueue.store.listener import Watch, watching
+from django_plaxqueue.store.notify import QUIET
+from django_plaxqueue.store.statements import Address
+
+T = TypeVar("T")
+
+POLL = 1.0
+#: How often a wait looks at its stop event.
+STOP_CHECK = 0.05
+
+
+class Stop(Protocol):
+    """A threading.Event or an asyncio.Event."""
+
+    def is_set(self) -> bool: ...
+
+
+class Timer:
+    """When a wait makes its next try, and when it is over."""
+
+    def __init__(self, seconds: float, stop: Stop | None) -> None:
+        self.stop, self.deadline = stop, time.monotonic() + seconds
+        self.next_try = 0.0
+        # A notification may have gone out just before this wait, and so cover sends during it.
+        self.notified = True
+
+    @property
+    def stopped(self) -> bool:
+        return self.stop is not None and self.stop.is_set()
+
+    def begin_pause(self) -> bool:
+        now = time.monotonic()
+        self.next_try = now + (QUIET if self.notified else POLL)
+        return now < self.deadline and not self.stopped
+
+    def left(self, polls: bool = True) -> float:
+        """How long to block now. Zero when the pause is over."""
+        if self.stopped:
+            return 0
+        left = min(self.next_try if polls else math.inf, self.deadline) - time.monotonic()
+        return max(0, min(left, STOP_CHECK if self.stop else POLL))
+
+
+def wait_for(address: Address, attempt: Callable[[], list[T]], timer: Timer) -> list[T]:
+    """The first list that `attempt` returns which is not empty, or [] when the time is up."""
+    event = threading.Event()
+    with watching(address, Watch(lambda payload: event.set())):
+        while not (found := attempt()) and timer.begin_pause():
+            wait_started.send(models.Job, queue=address.queue)
+            while (left := timer.left()) and not event.wait(left):
+                pass
+            timer.notified = event.is_set()
+            event.clear()
+            if timer.stopped:
+                break
+        return found
+
+
+async def await_for(address: Address, attempt: Callable[[], Awaitable[list[T]]], timer: Timer) -> list[T]:
+    loop, event = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(payload: str) -> None:
+        with suppress(RuntimeError):  # The loop was closed with this wait still in it.
+            loop.call_soon_threadsafe(event.set)
+
+    watch = Watch(wake, in_line=True)
+    with watching(address, watch):
+        while not (found := await attempt()) and timer.begin_pause():
+            if wait_started.has_listeners(models.Job):
+                await wait_started.asend(models.Job, queue=address.queue)
+            while (left := timer.left(polls=watch.leads)) and not event.is_set():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(left):
+                        await event.wait()
+            timer.notified = event.is_set()
+            event.clear()
+            if timer.stopped:
+                break
+        return found

@@ -1,0 +1,41 @@
+"""The errors that callers handle. Their code and status are the same in every interface."""
+
+
+class PlaxQueueError(Exception):
+    code = "error"
+    status = 500
+
+
+class InvalidArgument(PlaxQueueError, ValueError):
+    code = "invalid_argument"
+    status = 400
+
+
+class NotFound(PlaxQueueError):
+    code = "not_found"
+    status = 404
+
+
+class AlreadyExists(PlaxQueueError):
+    code = "already_exists"
+    status = 409
+
+
+class ReceiptMismatch(PlaxQueueError):
+    code = "receipt_mismatch"
+    status = 409
+
+
+class LeaseExpired(ReceiptMismatch):
+    code = "lease_expired"
+    status = 410
+
+
+class BodyTooLarge(PlaxQueueError):
+    code = "body_too_large"
+    status = 413
+
+
+class Paused(PlaxQueueError):
+    code = "paused"
+    status = 423

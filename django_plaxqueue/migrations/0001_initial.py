@@ -1,0 +1,360 @@
+import uuid
+
+import django.db.models.expressions
+import django.db.models.functions.datetime
+from django.db import migrations, models
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
+
+import django_plaxqueue.models.base
+
+# These tables turn over many times a day, so they are vacuumed early and at full speed.
+# Truncating would take a lock that stalls every worker.
+BUSY_TABLES = ["plaxqueue_job", "plaxqueue_key_check", "plaxqueue_sample"]
+STORAGE = """autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000,
+    autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = on, vacuum_truncate = false"""
+
+
+def tune_storage(apps: object, schema_editor: BaseDatabaseSchemaEditor) -> None:
+    if schema_editor.connection.vendor == "postgresql":
+        for table in BUSY_TABLES:
+            schema_editor.execute(f"ALTER TABLE {table} SET ({STORAGE})")
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = []
+
+    operations = [
+        migrations.CreateModel(
+            name="Sample",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("primitive_id", models.UUIDField(default=uuid.UUID("00000000-0000-4000-8000-000000000000"))),
+                ("queue", models.CharField(max_length=80)),
+                ("at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("outcome", models.TextField()),
+                ("count", models.IntegerField()),
+                ("waits", django_plaxqueue.models.base.ListField(null=True, of="real")),
+                ("runs", django_plaxqueue.models.base.ListField(null=True, of="real")),
+            ],
+            options={
+                "db_table": "plaxqueue_sample",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+            },
+        ),
+        migrations.CreateModel(
+            name="Worker",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.TextField(unique=True)),
+                ("host", models.TextField()),
+                ("pid", models.IntegerField()),
+                ("version", models.TextField()),
+                ("queues", django_plaxqueue.models.base.ListField(of="text")),
+                ("any_task", models.BooleanField()),
+                ("group", models.CharField(max_length=80, null=True)),
+                ("primitive", models.CharField(max_length=80, null=True)),
+                ("processes", models.IntegerField()),
+                ("concurrency", models.IntegerField()),
+                ("running", django_plaxqueue.models.base.ListField(of="bigint")),
+                ("stopping", models.BooleanField()),
+                ("started_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("seen_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+            ],
+            options={
+                "db_table": "plaxqueue_worker",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+            },
+        ),
+        migrations.CreateModel(
+            name="ArchivedJob",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("primitive_id", models.UUIDField(default=uuid.UUID("00000000-0000-4000-8000-000000000000"))),
+                ("queue", models.CharField(max_length=80)),
+                ("job_id", models.BigIntegerField()),
+                ("body", django_plaxqueue.models.base.ExactJSONField()),
+                ("meta", django_plaxqueue.models.base.ExactJSONField(null=True)),
+                ("task", models.TextField(null=True)),
+                ("priority", models.SmallIntegerField()),
+                ("attempts", models.IntegerField()),
+                ("max_attempts", models.IntegerField(null=True)),
+                ("result", django_plaxqueue.models.base.ExactJSONField(null=True)),
+                ("created_at", models.DateTimeField()),
+                ("archived_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+            ],
+            options={
+                "db_table": "plaxqueue_archived_job",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "indexes": [
+                    models.Index(fields=["primitive_id", "queue", "id"], name="plaxqueue_archive_queue"),
+                    models.Index(fields=["archived_at"], name="plaxqueue_archive_age"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="AuditEntry",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("actor", models.TextField()),
+                ("action", models.TextField()),
+                ("primitive_id", models.UUIDField(null=True)),
+                ("queue", models.CharField(max_length=80, null=True)),
+                ("job_ids", django_plaxqueue.models.base.ListField(db_default="{}", of="bigint")),
+                ("detail", models.JSONField(null=True)),
+            ],
+            options={
+                "verbose_name_plural": "audit entries",
+                "db_table": "plaxqueue_audit_entry",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "indexes": [models.Index(fields=["at"], name="plaxqueue_audit_at")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Job",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("primitive_id", models.UUIDField(default=uuid.UUID("00000000-0000-4000-8000-000000000000"))),
+                ("queue", models.CharField(max_length=80)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("ready", "ready"),
+                            ("leased", "leased"),
+                            ("done", "done"),
+                            ("dead", "dead"),
+                        ],
+                        db_default="ready",
+                        max_length=6,
+                    ),
+                ),
+                ("body", django_plaxqueue.models.base.ExactJSONField()),
+                ("meta", django_plaxqueue.models.base.ExactJSONField(null=True)),
+                ("task", models.TextField(null=True)),
+                ("is_task", models.BooleanField(db_default=False)),
+                ("priority", models.SmallIntegerField(db_default=0)),
+                ("run_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("slot", models.DateTimeField(null=True)),
+                ("idempotency_key", models.CharField(max_length=200, null=True)),
+                ("dedupe_key", models.CharField(max_length=200, null=True)),
+                ("concurrency_key", models.CharField(max_length=200, null=True)),
+                ("parked", models.BooleanField(db_default=False)),
+                ("attempts", models.IntegerField(db_default=0)),
+                ("max_attempts", models.IntegerField(db_default=10, null=True)),
+                ("lost", models.SmallIntegerField(db_default=0)),
+                ("lease", models.FloatField(null=True)),
+                ("worker", models.TextField(null=True)),
+                ("last_error", models.TextField(null=True)),
+                ("error_type", models.TextField(null=True)),
+                ("errors", models.JSONField(null=True)),
+                ("result", django_plaxqueue.models.base.ExactJSONField(null=True)),
+                ("progress", django_plaxqueue.models.base.ExactJSONField(null=True)),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("updated_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("started_at", models.DateTimeField(null=True)),
+                ("completed_at", models.DateTimeField(null=True)),
+                ("token", models.UUIDField(null=True)),
+                ("lease_until", models.DateTimeField(null=True)),
+                ("lapsed", django_plaxqueue.models.base.ListField(null=True, of="uuid")),
+            ],
+            options={
+                "db_table": "plaxqueue_job",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "indexes": [
+                    models.Index(
+                        django.db.models.expressions.CombinedExpression(
+                            models.F("priority"), "*", models.Value(-1)
+                        ),
+                        models.F("primitive_id"),
+                        models.F("queue"),
+                        models.F("is_task"),
+                        models.F("run_at"),
+                        models.F("id"),
+                        condition=models.Q(("parked", False), ("status", "ready")),
+                        name="plaxqueue_job_ready",
+                    ),
+                    models.Index(
+                        condition=models.Q(("parked", True)),
+                        fields=["primitive_id", "queue", "concurrency_key", "run_at", "id"],
+                        name="plaxqueue_job_parked",
+                    ),
+                    models.Index(
+                        condition=models.Q(("status", "leased")),
+                        fields=["primitive_id", "queue", "lease_until"],
+                        name="plaxqueue_job_leased",
+                    ),
+                    models.Index(
+                        condition=models.Q(("status", "done")),
+                        fields=["primitive_id", "queue", "completed_at", "id"],
+                        name="plaxqueue_job_done",
+                    ),
+                    models.Index(
+                        condition=models.Q(("status", "dead")),
+                        fields=["primitive_id", "queue", "completed_at", "id"],
+                        name="plaxqueue_job_dead",
+                    ),
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("idempotency_key__isnull", False)),
+                        fields=("idempotency_key", "primitive_id", "queue"),
+                        name="plaxqueue_job_idempotency",
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(
+                            ("dedupe_key__isnull", False), ("status__in", ["ready", "leased"])
+                        ),
+                        fields=("dedupe_key", "primitive_id", "queue"),
+                        name="plaxqueue_job_dedupe",
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(
+                            ("completed_at__isnull", True),
+                            ("concurrency_key__isnull", False),
+                            ("parked", False),
+                        ),
+                        fields=("concurrency_key", "primitive_id", "queue"),
+                        name="plaxqueue_job_key_holder",
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="KeyCheck",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("primitive_id", models.UUIDField(default=uuid.UUID("00000000-0000-4000-8000-000000000000"))),
+                ("queue", models.CharField(max_length=80)),
+                ("concurrency_key", models.CharField(max_length=200)),
+                ("priority", models.SmallIntegerField()),
+                ("due_at", models.DateTimeField()),
+            ],
+            options={
+                "db_table": "plaxqueue_key_check",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "indexes": [
+                    models.Index(fields=["primitive_id", "queue", "due_at"], name="plaxqueue_key_check_due")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Primitive",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("group", models.CharField(max_length=80)),
+                ("name", models.CharField(max_length=80)),
+                ("paused", models.BooleanField(db_default=False)),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+            ],
+            options={
+                "db_table": "plaxqueue_primitive",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "constraints": [
+                    models.UniqueConstraint(fields=("group", "name"), name="plaxqueue_primitive_name")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="QueueState",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("primitive_id", models.UUIDField(default=uuid.UUID("00000000-0000-4000-8000-000000000000"))),
+                ("queue", models.CharField(max_length=80)),
+                ("held", models.BooleanField(db_default=False)),
+                ("held_until", models.DateTimeField(null=True)),
+                ("limits", models.JSONField(db_default={})),
+                ("deliveries", models.JSONField(db_default=[])),
+            ],
+            options={
+                "db_table": "plaxqueue_queue_state",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("primitive_id", "queue"), name="plaxqueue_queue_state_name"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Subscription",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("primitive_id", models.UUIDField(default=uuid.UUID("00000000-0000-4000-8000-000000000000"))),
+                ("queue", models.CharField(max_length=80)),
+                ("topic", models.CharField(max_length=80)),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+            ],
+            options={
+                "db_table": "plaxqueue_subscription",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "indexes": [models.Index(fields=["primitive_id"], name="plaxqueue_subscription_owner")],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("topic", "primitive_id", "queue"), name="plaxqueue_subscription_once"
+                    )
+                ],
+            },
+        ),
+        migrations.RunPython(tune_storage, migrations.RunPython.noop, hints={"model_name": "job"}),
+    ]

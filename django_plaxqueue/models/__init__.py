@@ -1,0 +1,11 @@
+"""The tables. Only the store writes to them."""
+
+from django_plaxqueue.models.archived_job import ArchivedJob as ArchivedJob
+from django_plaxqueue.models.audit_entry import AuditEntry as AuditEntry
+from django_plaxqueue.models.job import Job as Job
+from django_plaxqueue.models.key_check import KeyCheck as KeyCheck
+from django_plaxqueue.models.primitive import Primitive as Primitive
+from django_plaxqueue.models.queue_state import QueueState as QueueState
+from django_plaxqueue.models.sample import Sample as Sample
+from django_plaxqueue.models.subscription import Subscription as Subscription
+from django_plaxqueue.models.worker import Worker as Worker

@@ -1,0 +1,26 @@
+from django.db import models
+from django.db.models.functions import Now
+
+from django_plaxqueue.models.base import ExactJSONField, InQueue
+
+
+class ArchivedJob(InQueue):
+    """It has a key of its own: after a restore the same job can be archived again."""
+
+    job_id = models.BigIntegerField()
+    body = ExactJSONField()
+    meta = ExactJSONField(null=True)
+    task = models.TextField(null=True)
+    priority = models.SmallIntegerField()
+    attempts = models.IntegerField()
+    max_attempts = models.IntegerField(null=True)
+    result = ExactJSONField(null=True)
+    created_at = models.DateTimeField()
+    archived_at = models.DateTimeField(db_default=Now())
+
+    class Meta(InQueue.Meta):
+        db_table = "plaxqueue_archived_job"
+        indexes = [
+            models.Index(fields=["primitive_id", "queue", "id"], name="plaxqueue_archive_queue"),
+            models.Index(fields=["archived_at"], name="plaxqueue_archive_age"),
+        ]

@@ -1,0 +1,60 @@
+"""Fields and options that the models share."""
+
+import json
+from typing import Any
+
+from django.db import models
+
+from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
+
+
+class ExactJSONField(models.JSONField):  # type: ignore[type-arg]
+    """A `json` column. `jsonb` would reorder keys, rewrite numbers and refuse \\u0000."""
+
+    def db_type(self, connection: Any) -> str:
+        return "json"
+
+    def select_format(self, compiler: Any, sql: str, params: Any) -> tuple[str, Any]:
+        return f"{sql}::text", params
+
+    def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
+        return value if hasattr(value, "as_sql") else json.dumps(value)
+
+    def get_db_prep_save(self, value: Any, connection: Any) -> Any:
+        return None if value is None and self.null else self.get_db_prep_value(value, connection)
+
+
+class ListField(models.Field):  # type: ignore[type-arg]
+    """An array column. Django's ArrayField would make sites install django.contrib.postgres."""
+
+    def __init__(self, *args: Any, of: str, **kwargs: Any) -> None:
+        self.of = of
+        super().__init__(*args, **kwargs)
+
+    def db_type(self, connection: Any) -> str:
+        return f"{self.of}[]"
+
+    def deconstruct(self) -> Any:
+        name, path, args, kwargs = super().deconstruct()
+        return name, path, args, {**kwargs, "of": self.of}
+
+    def value_to_string(self, obj: models.Model) -> Any:
+        return self.value_from_object(obj)
+
+
+class Table(models.Model):
+    class Meta:
+        abstract = True
+        # Elsewhere the migration passes and makes no table.
+        required_db_vendor = "postgresql"
+        default_permissions: tuple[str, ...] = ()
+
+
+class InQueue(Table):
+    """A row of one queue. There is no foreign key: it would slow inserts and lock a shared row."""
+
+    primitive_id = models.UUIDField(default=DEFAULT_PRIMITIVE)
+    queue = models.CharField(max_length=80)
+
+    class Meta(Table.Meta):
+        abstract = True

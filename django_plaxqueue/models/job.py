@@ -1,0 +1,140 @@
+from typing import Any
+
+from django.db import models
+from django.db.models import F, Q
+from django.db.models.expressions import RawSQL
+from django.db.models.functions import Now
+
+from django_plaxqueue.models.base import ExactJSONField, InQueue, ListField
+from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS
+from django_plaxqueue.values.scalars import STATUSES
+
+#: Negated, so that the claim index ascends in every column and can be compared by row.
+RANK = F("priority") * -1
+#: Naming every rank lets one index scan jump over each priority's delayed jobs.
+#: The subquery hides the array from the planner, which would weigh each element.
+EVERY_RANK = "(SELECT '{" + ",".join(map(str, range(-100, 101))) + "}'::int[])::int[]"
+
+
+class AnyOf(models.Lookup):  # type: ignore[type-arg]
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        left, left_params = self.process_lhs(compiler, connection)
+        right, right_params = self.process_rhs(compiler, connection)
+        return f"{left} = ANY({right})", (*left_params, *right_params)
+
+
+class JobQuerySet(models.QuerySet["Job"]):
+    def in_line(self, ranks: str = EVERY_RANK) -> "JobQuerySet":
+        """Ready jobs that are not behind a concurrency key, in the order of delivery."""
+        ready = self.filter(AnyOf(RANK, RawSQL(ranks, ())), status="ready", parked=False)
+        return ready.order_by(RANK, "run_at", "id")
+
+    def claimable(self, ranks: str = EVERY_RANK) -> "JobQuerySet":
+        """The claim. The store embeds it in the statement that hides the rows."""
+        return self.in_line(ranks).filter(run_at__lte=Now()).select_for_update(skip_locked=True)
+
+
+class JobFields(InQueue):
+    """What a snapshot or a fork copies of a job."""
+
+    status = models.CharField(max_length=6, choices=[(name, name) for name in STATUSES], db_default="ready")
+    body = ExactJSONField()
+    meta = ExactJSONField(null=True)
+    #: In a column of its own, so that no body can pose as a task call.
+    task = models.TextField(null=True)
+    is_task = models.BooleanField(db_default=False)
+    priority = models.SmallIntegerField(db_default=0)
+    run_at = models.DateTimeField(db_default=Now())
+    slot = models.DateTimeField(null=True)
+
+    idempotency_key = models.CharField(max_length=200, null=True)
+    dedupe_key = models.CharField(max_length=200, null=True)
+    concurrency_key = models.CharField(max_length=200, null=True)
+    #: Ready, but not the holder of its concurrency key, and so out of the claim index.
+    parked = models.BooleanField(db_default=False)
+
+    attempts = models.IntegerField(db_default=0)
+    max_attempts = models.IntegerField(null=True, db_default=DEFAULT_MAX_ATTEMPTS)
+    #: How many attempts ended with no word from whoever held the job.
+    lost = models.SmallIntegerField(db_default=0)
+    #: In seconds: the length of the last lease, or the one that a task asks for.
+    lease = models.FloatField(null=True)
+    worker = models.TextField(null=True)
+
+    last_error = models.TextField(null=True)
+    error_type = models.TextField(null=True)
+    errors = models.JSONField(null=True)
+    result = ExactJSONField(null=True)
+    progress = ExactJSONField(null=True)
+
+    created_at = models.DateTimeField(db_default=Now())
+    updated_at = models.DateTimeField(db_default=Now())
+    started_at = models.DateTimeField(null=True)
+    completed_at = models.DateTimeField(null=True)
+
+    class Meta(InQueue.Meta):
+        abstract = True
+
+
+class Job(JobFields):
+    #: Set exactly while the job is leased.
+    token = models.UUIDField(null=True)
+    lease_until = models.DateTimeField(null=True)
+    #: Tokens whose lease ran out, to tell a late receipt from a forged one.
+    lapsed = ListField(of="uuid", null=True)
+
+    objects = JobQuerySet.as_manager()
+
+    class Meta(JobFields.Meta):
+        db_table = "plaxqueue_job"
+        # All partial: a plain job is in one of these at a time, so a change of state writes one entry.
+        indexes = [
+            models.Index(
+                RANK,
+                *("primitive_id", "queue", "is_task", "run_at", "id"),
+                condition=Q(status="ready", parked=False),
+                name="plaxqueue_job_ready",
+            ),
+            models.Index(
+                fields=["primitive_id", "queue", "concurrency_key", "run_at", "id"],
+                condition=Q(parked=True),
+                name="plaxqueue_job_parked",
+            ),
+            models.Index(
+                fields=["primitive_id", "queue", "lease_until"],
+                condition=Q(status="leased"),
+                name="plaxqueue_job_leased",
+            ),
+            models.Index(
+                fields=["primitive_id", "queue", "completed_at", "id"],
+                condition=Q(status="done"),
+                name="plaxqueue_job_done",
+            ),
+            models.Index(
+                fields=["primitive_id", "queue", "completed_at", "id"],
+                condition=Q(status="dead"),
+                name="plaxqueue_job_dead",
+            ),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["idempotency_key", "primitive_id", "queue"],
+                condition=Q(idempotency_key__isnull=False),
+                name="plaxqueue_job_idempotency",
+            ),
+            models.UniqueConstraint(
+                fields=["dedupe_key", "primitive_id", "queue"],
+                condition=Q(dedupe_key__isnull=False, status__in=["ready", "leased"]),
+                name="plaxqueue_job_dedupe",
+            ),
+            models.UniqueConstraint(
+                fields=["concurrency_key", "primitive_id", "queue"],
+                condition=Q(concurrency_key__isnull=False, parked=False, completed_at__isnull=True),
+                name="plaxqueue_job_key_holder",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.queue} #{self.pk}"

@@ -1,0 +1,219 @@
+"""Claiming jobs: one statement locks the rows, hides them and audits it."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypeAlias
+
+from django.db.models import BooleanField
+from django.db.models.expressions import RawSQL
+
+from django_plaxqueue import conf
+from django_plaxqueue.signals import claim_attempted
+from django_plaxqueue.store import keys, limits
+from django_plaxqueue.store.database import compiled, execute, in_transaction, models, table, transaction
+from django_plaxqueue.store.settle import EXPIRED, reclaim
+from django_plaxqueue.store.statements import (
+    HELD,
+    HERE,
+    NOW,
+    STATE,
+    TRY_SHARE_LOCK,
+    Address,
+    audit,
+    check_keys,
+    from_now,
+    require_open,
+    sample,
+)
+from django_plaxqueue.values.records import RECORD_FIELDS, Record
+from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT, site_time
+
+#: A claimed job, with the COLUMNS below. It stays a tuple of unparsed values until something asks.
+Row: TypeAlias = tuple[Any, ...]
+
+_JSON = ("body", "meta", "errors", "result", "progress")
+COLUMNS = (
+    *(name for name in RECORD_FIELDS if name not in ("queue", "primitive_id")),
+    "token",
+    "lost",
+    "lease",
+)
+AT = {name: position for position, name in enumerate(COLUMNS)}
+SELECTED = ", ".join(f"{name}::text" if name in (*_JSON, "token") else name for name in COLUMNS)
+
+_LAST_ATTEMPT = "attempts >= max_attempts - 1"
+#: If its worker dies, nobody will know whether it had started. So it must start at once.
+_CAREFUL = f"(lost > 0 OR {_LAST_ATTEMPT}) IS TRUE"
+#: It may be what kills workers, or could not survive another that does. So it runs alone.
+_ALONE = f"(lost > 1 OR lost > 0 AND {_LAST_ATTEMPT}) IS TRUE"
+
+_LENGTH = "CASE WHEN is_task AND lease IS NOT NULL THEN lease ELSE %(lease)s::float8 END"
+_LEASE = f"status = 'leased', token = gen_random_uuid(), lease = {_LENGTH}, lease_until = {from_now(_LENGTH)}"
+_TAKE = f"status = 'done', completed_at = {NOW}"
+
+_statements: dict[bool, str] = {}
+
+
+@dataclass(slots=True)
+class Request:
+    count: int
+    #: In seconds. With None the jobs are marked done at once.
+    lease: float | None
+    tasks: bool = False
+    worker: str | None = None
+    #: How many of the jobs can start at once. The rest will wait in a prefetch.
+    free: int = MAX_BATCH
+    #: Whether the claimer would set other jobs to run beside these. None for one that is no worker.
+    busy: bool | None = None
+    #: The last row of an earlier claim to go on from, which spares the walk over dead index entries.
+    after: Row | None = None
+    #: How long to wait for other claimers of a limited queue.
+    patience: float = 1.0
+
+
+@dataclass(slots=True)
+class Claim:
+    rows: list[Row] = field(default_factory=list)
+    #: Why due jobs were left: held, busy, limited, careful (no free seat) or alone (others are running).
+    blocker: str | None = None
+    #: Seconds until it is worth trying again, where that is known.
+    wait: float | None = None
+    limited: bool = False
+
+
+def claim(address: Address, request: Request) -> Claim:
+    """Claim due jobs in order, after reclaiming expired leases and admitting keyed jobs."""
+    skip = [] if request.after is None else ["expired", "keys"]
+    found = _claim(address, request, request.count, skip)
+    while found.blocker in ("expired", "keys"):
+        skip.append(found.blocker)
+        if found.blocker == "expired":
+            reclaim(address)
+        else:
+            keys.admit(address, request.count if in_transaction(address.using) else None)
+        found = _claim(address, request, request.count, skip)
+    if found.blocker == "limited":
+        found = _claim_within_limits(address, request)
+    claim_attempted.send(models.Job, queue=address.queue, count=len(found.rows))
+    return found
+
+
+def _claim_within_limits(address: Address, request: Request) -> Claim:
+    with transaction(address.using):
+        if not limits.take_turn(address, request.patience):
+            return Claim(blocker="busy")
+        allowance = limits.Allowance(address, min(request.count, request.free))
+        if allowance.count <= 0:
+            return Claim(blocker="limited" if request.free else "careful", wait=allowance.wait, limited=True)
+        found = _claim(address, request, allowance.count, ["expired", "keys", "limited"])
+        if found.rows:
+            allowance.spend(len(found.rows), found.rows[0][AT["started_at"]])
+        if len(found.rows) == allowance.count < request.count:
+            found.blocker = "limited"
+        found.limited = True
+        return found
+
+
+def _claim(address: Address, request: Request, count: int, skip: list[str]) -> Claim:
+    after = request.after
+    params = address.params(
+        count=count,
+        lease=request.lease,
+        tasks=request.tasks,
+        worker=request.worker,
+        free=request.free,
+        busy=request.busy,
+        skip="{" + ",".join(skip) + "}",
+        limited=any(conf.settings().queues.get(address.queue, {}).values()),
+        rank=after and -after[AT["priority"]],
+        after_time=after and after[AT["run_at"]],
+        after_id=after and after[AT["id"]],
+    )
+    rows = execute(address.using, _statement(address.using, request.lease is None), params)
+    blocker = rows[0][-1]
+    require_open(blocker, address.primitive)
+    return Claim([] if rows[0][0] is None else rows, blocker)
+
+
+def _statement(using: str, take: bool) -> str:
+    """The manager's claim queryset inside the UPDATE. Compiled once: compiling costs more than running."""
+    if take in _statements:
+        return _statements[take]
+    ranks = f"CASE WHEN :rank::int IS NULL THEN {models.job.EVERY_RANK} ELSE ARRAY[:rank::int] END"
+    scope = """primitive_id = :primitive::uuid AND queue = :queue::text AND is_task = :tasks::bool
+        AND (run_at, id) > (coalesce(:after_time::timestamptz, '-infinity'), coalesce(:after_id::bigint, 0))
+        AND (SELECT blocker IS NULL FROM gate)"""
+    picked = compiled(
+        table(models.Job, using)
+        .claimable(ranks)  # type: ignore[attr-defined]
+        .filter(RawSQL(scope, (), BooleanField()))
+        .values("id", "attempts", "max_attempts", "lost")
+    )
+    for name in ("rank", "primitive", "queue", "tasks", "after_time", "after_id"):
+        picked = picked.replace(f":{name}::", f"%({name})s::")
+    taken = f""", keys AS ({check_keys()}),
+        sample AS ({sample("'done'", "date_part('epoch', started_at - run_at)")})"""
+    _statements[take] = f"""
+        WITH gate AS MATERIALIZED (
+            SELECT CASE
+                WHEN state <> 'open' THEN state
+                WHEN NOT {TRY_SHARE_LOCK} THEN 'busy'
+                WHEN 'expired' <> ALL(skip) AND (SELECT true {EXPIRED} LIMIT 1) THEN 'expired'
+                WHEN {HELD} THEN 'held'
+                WHEN 'keys' <> ALL(skip) AND (SELECT true {keys.DUE_CHECKS} LIMIT 1) THEN 'keys'
+                WHEN 'limited' <> ALL(skip) AND (%(limited)s OR jsonb_strip_nulls(limits) <> '{{}}')
+                    THEN 'limited'
+            END AS blocker
+            FROM (SELECT {STATE} AS state, %(skip)s::text[] AS skip OFFSET 0) AS given
+            LEFT JOIN plaxqueue_queue_state ON {HERE}
+        ),
+        -- A limit that the planner cannot see makes it prefer the index to a sort, whatever its
+        -- statistics say. The outer one keeps the estimated cost below the threshold for JIT.
+        picked AS MATERIALIZED (
+            SELECT array_agg(id) AS ids, array_agg({_CAREFUL}) AS careful,
+                array_position(array_agg({_ALONE} AND %(busy)s::bool IS NOT NULL), true) AS alone
+            FROM (
+                SELECT * FROM ({picked} LIMIT (SELECT %(count)s::int)) AS due LIMIT {MAX_BATCH}
+            ) AS due
+        ),
+        -- The batch ends before a job that must not wait in a prefetch, or must run alone.
+        cut AS MATERIALIZED (
+            SELECT ids, alone, least(
+                array_position(careful, true, %(free)s::int + 1) - 1,
+                CASE WHEN alone = 1 AND NOT %(busy)s THEN 1 ELSE alone - 1 END,
+                cardinality(ids)
+            ) AS size FROM picked
+        ),
+        changed AS (
+            UPDATE plaxqueue_job SET {_TAKE if take else _LEASE},
+                attempts = least(attempts, {MAX_INT - 1}) + 1, progress = NULL,
+                worker = %(worker)s::text, started_at = {NOW}, updated_at = {NOW}
+            WHERE id = ANY((SELECT ids[:size] FROM cut)::bigint[])
+            RETURNING {SELECTED}
+        ),
+        audit AS ({audit("'take'" if take else "'receive'")}){taken if take else ""}
+        SELECT changed.*, coalesce(blocker, (
+            SELECT CASE WHEN alone = 1 THEN 'alone' WHEN size < cardinality(ids) THEN 'careful' END FROM cut
+        ))
+        FROM gate LEFT JOIN changed ON true ORDER BY priority DESC, run_at, id"""
+    return _statements[take]
+
+
+def held_by(using: str, worker: str) -> list[tuple[Address, Row]]:
+    """The jobs that are leased to a worker's child."""
+    sql = f"""
+        SELECT primitive_id, queue, {SELECTED} FROM plaxqueue_job
+        WHERE status = 'leased' AND worker = %(worker)s"""
+    return [(Address(using, row[0], row[1]), row[2:]) for row in execute(using, sql, {"worker": worker})]
+
+
+def record(address: Address, row: Row) -> Record:
+    values: dict[str, Any] = {"queue": address.queue, "primitive_id": address.primitive}
+    for name, value in zip(COLUMNS, row, strict=False):
+        if isinstance(value, datetime):
+            value = site_time(value)
+        elif name in _JSON and value is not None:
+            value = json.loads(value)
+        values[name] = value
+    return Record(*(values[name] for name in RECORD_FIELDS))

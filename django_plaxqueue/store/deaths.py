@@ -1,0 +1,36 @@
+"""Reporting dead jobs: one error in the log and one signal for each, however it died."""
+
+import logging
+from collections.abc import Mapping
+
+from django.db import connections
+
+from django_plaxqueue.signals import job_dead
+from django_plaxqueue.store.database import models
+from django_plaxqueue.store.read import records
+from django_plaxqueue.store.statements import Address
+
+logger = logging.getLogger("django_plaxqueue")
+
+
+def announce(address: Address, dead: Mapping[int, BaseException | None]) -> None:
+    """Report these jobs, each with the exception that killed it, once the caller commits."""
+
+    def report() -> None:
+        for job in records(models.Job.objects.using(address.using).filter(id__in=list(dead)).order_by("id")):
+            extra = {"job_id": job.id, "queue": job.queue, "task": job.task, "attempts": job.attempts}
+            logger.error(
+                "Job %s in queue %s is dead after %s attempt(s): %s",
+                *(job.id, job.queue, job.attempts, job.error_type or "dead-lettered"),
+                exc_info=dead[job.id],
+                extra=extra,
+            )
+            job_dead.send_robust(models.Job, job=job, using=address.using)
+
+    connection = connections[address.using]
+    if not dead:
+        return
+    if connection.in_atomic_block or connection.get_autocommit():
+        connection.on_commit(report, robust=True)
+    else:
+        report()  # Django has no commit hook under manual transaction management.

@@ -1,0 +1,70 @@
+"""Concurrency keys: one holder at a time, in order.
+
+A keyed job is sent parked, out of the claim index. Whatever could give a key a new holder
+(a send, a settle, a cancel) leaves a KeyCheck row in the same statement. Admission uses those
+up and unparks the first due job of each key that has no holder. As each side leaves its own
+note, none has to see the other's uncommitted work, and no job is left behind.
+"""
+
+from contextlib import nullcontext
+
+from django.db import IntegrityError
+
+from django_plaxqueue.store.database import connection_for, execute, transaction
+from django_plaxqueue.store.statements import HERE, NOW, TRY_SHARE_LOCK, Address
+from django_plaxqueue.values.scalars import MAX_BATCH
+
+DUE_CHECKS = f"FROM plaxqueue_key_check WHERE {HERE} AND due_at <= {NOW} ORDER BY due_at"
+
+ADMIT = f"""
+    WITH checks AS MATERIALIZED (
+        SELECT id, concurrency_key AS key FROM plaxqueue_key_check
+        WHERE id = ANY(ARRAY(SELECT id {DUE_CHECKS} LIMIT {MAX_BATCH})) AND {TRY_SHARE_LOCK}
+        ORDER BY priority DESC, due_at, id LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+    ),
+    heads AS MATERIALIZED (
+        SELECT key, (
+            SELECT id FROM plaxqueue_job
+            WHERE {HERE} AND concurrency_key = key AND parked AND run_at <= {NOW}
+            ORDER BY run_at, id LIMIT 1
+        ) AS id
+        FROM (SELECT DISTINCT key FROM checks) AS keys
+        WHERE (
+            SELECT id FROM plaxqueue_job
+            WHERE {HERE} AND concurrency_key = key AND NOT parked AND completed_at IS NULL
+        ) IS NULL
+    ),
+    admitted AS (
+        UPDATE plaxqueue_job SET parked = false WHERE id = ANY(ARRAY(
+            SELECT id FROM plaxqueue_job
+            WHERE id = ANY(ARRAY(SELECT id FROM heads)) AND parked IS TRUE FOR UPDATE SKIP LOCKED
+        )) RETURNING id
+    ),
+    -- A key whose first job is locked keeps its note, in case that transaction rolls back.
+    used AS (
+        DELETE FROM plaxqueue_key_check WHERE id = ANY(ARRAY(
+            SELECT id FROM checks WHERE key NOT IN (
+                SELECT key FROM heads WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM admitted)
+            )
+        )) RETURNING id
+    )
+    SELECT (SELECT count(*) FROM used), (SELECT count(*) FROM admitted)"""
+
+
+def admit(address: Address, enough: int | None = None) -> None:
+    """Give free keys their next holder: all of them, or only `enough`.
+
+    What is admitted inside a transaction stays locked until it ends, so take no more than needed.
+    """
+    limit = enough or MAX_BATCH
+    own = connection_for(address.using).get_autocommit()
+    while limit > 0:
+        try:
+            with nullcontext() if own else transaction(address.using):
+                [(used, admitted)] = execute(address.using, ADMIT, address.params(limit=limit))
+        except IntegrityError:
+            continue  # Someone else gave one of these keys a holder at the same moment.
+        if used < limit:
+            return
+        if enough:
+            limit -= admitted

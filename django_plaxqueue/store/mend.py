@@ -1,0 +1,145 @@
+"""What an operator does to jobs: requeue, discard, purge, cancel and replay."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from django.db import IntegrityError
+
+from django_plaxqueue.errors import AlreadyExists
+from django_plaxqueue.store import notify, read
+from django_plaxqueue.store.database import compiled, execute, transaction
+from django_plaxqueue.store.deaths import announce
+from django_plaxqueue.store.settle import UNLEASE
+from django_plaxqueue.store.statements import (
+    HERE,
+    NOW,
+    SHARE_LOCK,
+    STATE,
+    Address,
+    audit,
+    check_keys,
+    from_now,
+    require_open,
+    sample,
+)
+from django_plaxqueue.values.records import CANCELLED
+
+if TYPE_CHECKING:
+    from django_plaxqueue.models.job import JobQuerySet
+
+Mend = Literal["requeue", "discard", "purge", "cancel"]
+
+RACES = 5
+
+_PICKED = f"id = ANY(ARRAY(SELECT id FROM picked)) AND {SHARE_LOCK}"
+_RETURNING = "RETURNING id, concurrency_key, priority, run_at, completed_at"
+
+# Of the jobs that share a dedupe key only the first goes back, and only if no live job has the key.
+_REQUEUE = f"""
+    changed AS (
+        UPDATE plaxqueue_job AS job SET status = 'ready', attempts = 0, lost = 0, result = NULL,
+            progress = NULL, completed_at = NULL, updated_at = {NOW}, parked = concurrency_key IS NOT NULL,
+            body = coalesce(%(body)s::json, body),
+            run_at = {from_now("(%(delay)s::float8 + random() * %(spread)s::float8)")}
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM picked WHERE dedupe_key IS NULL
+            UNION ALL
+            SELECT min(id) FROM picked WHERE dedupe_key IS NOT NULL AND (
+                SELECT id FROM plaxqueue_job
+                WHERE dedupe_key = picked.dedupe_key AND {HERE} AND status IN ('ready', 'leased')
+            ) IS NULL GROUP BY dedupe_key
+        )) AND {SHARE_LOCK} {_RETURNING}
+    ),
+    keys AS ({check_keys(due="run_at")})"""
+
+_REMOVE = f"""
+    changed AS (DELETE FROM plaxqueue_job WHERE {_PICKED} {_RETURNING}),
+    keys AS ({check_keys("(SELECT * FROM changed WHERE completed_at IS NULL) AS unfinished")})"""
+
+_CANCEL = f"""
+    changed AS (
+        UPDATE plaxqueue_job SET {UNLEASE}, status = 'dead', parked = false, completed_at = {NOW},
+            last_error = '{CANCELLED}', error_type = '{CANCELLED}'
+        WHERE {_PICKED} {_RETURNING}
+    ),
+    keys AS ({check_keys()}), sample AS ({sample("'dead'")})"""
+
+CHANGES = {"requeue": _REQUEUE, "discard": _REMOVE, "purge": _REMOVE, "cancel": _CANCEL}
+
+_COPIED = "primitive_id, queue, body, meta, task, priority, max_attempts"
+REPLAY_ARCHIVED = f"""
+    WITH changed AS (
+        INSERT INTO plaxqueue_job ({_COPIED}, is_task)
+        SELECT {_COPIED}, task IS NOT NULL FROM plaxqueue_archived_job
+        WHERE id = %(id)s AND {HERE} AND {STATE} = 'open' RETURNING id
+    ),
+    audit AS ({audit("'replay_archived'")})
+    SELECT {STATE}, (SELECT id FROM changed)"""
+
+
+class Step(NamedTuple):
+    """What one batch did."""
+
+    changed: int
+    #: Jobs that a requeue left alone, since another job holds their dedupe key.
+    skipped: int
+    #: Where the following batch starts, or None after the last one.
+    next: str | None
+
+
+def one(address: Address, action: Mend, id: int, statuses: tuple[str, ...], **options: Any) -> Step:
+    """Mend one job if it has one of the statuses, after any transaction that is changing it."""
+    picked = read.in_queue(address).filter(id=id, status__in=statuses).select_for_update()
+    return _apply(address, action, picked, 0, **options)
+
+
+def batch(
+    address: Address, action: Mend, finished: "JobQuerySet", limit: int, after: str | None, **options: Any
+) -> Step:
+    """Mend the next `limit` of some done or dead jobs. Those that someone else has locked are theirs."""
+    if after is not None:
+        finished = read.past(finished, "completed_at", *read.read_cursor(after, 2))
+    picked = finished.order_by("completed_at", "id").select_for_update(skip_locked=True)
+    return _apply(address, action, picked, limit, **options)
+
+
+def _apply(
+    address: Address,
+    action: Mend,
+    picked: "JobQuerySet",
+    limit: int,
+    body: str | None = None,
+    delay: float = 0.0,
+    spread: float = 0.0,
+) -> Step:
+    name = action if body is None else "mend"
+    sql = f"""
+        WITH picked AS MATERIALIZED (
+            SELECT * FROM (
+                {compiled(picked.values("id", "dedupe_key", "completed_at"))} LIMIT (SELECT {limit or 1})
+            ) AS picked WHERE {SHARE_LOCK} LIMIT {limit or 1}
+        ), {CHANGES[action]}, audit AS ({audit(f"'{name}'")})
+        SELECT (SELECT count(*) FROM changed), count(*) OVER (), completed_at, id
+        FROM picked ORDER BY completed_at DESC, id DESC LIMIT 1"""
+    for _ in range(RACES):
+        # A send can take one of the dedupe keys at this very moment. The next try sees it.
+        with suppress(IntegrityError), transaction(address.using):
+            rows = execute(address.using, sql, address.params(body=body, delay=delay, spread=spread))
+            break
+    else:
+        raise AlreadyExists("Another job holds the dedupe key of a job to requeue.")
+    if not rows:
+        return Step(0, 0, None)
+    [(changed, seen, *last)] = rows
+    if action == "cancel":
+        announce(address, {last[1]: None})
+    if action != "purge":
+        notify.wake(address)
+    return Step(changed, seen - changed, read.write_cursor(last) if seen == limit else None)
+
+
+def replay_archived(address: Address, id: int) -> int | None:
+    [(state, job_id)] = execute(address.using, REPLAY_ARCHIVED, address.params(id=id))
+    require_open(state, address.primitive)
+    notify.wake(address)
+    return job_id  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""All input is checked here, once, for every interface."""

@@ -1,0 +1,78 @@
+"""What a program sees of a stored job."""
+
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+from uuid import UUID
+
+T = TypeVar("T")
+
+# Values of error_type that are not the name of an exception class.
+CANCELLED = "cancelled"
+LEASE_EXPIRED = "lease expired"
+WORKER_DIED = "worker died"
+UNKNOWN_TASK = "unknown task"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A job at one moment. The body is the stored JSON value, without any codec."""
+
+    id: int
+    body: Any
+    attempts: int
+    max_attempts: int | None
+    priority: int
+    run_at: datetime
+    task: str | None
+    meta: dict[str, Any]
+    last_error: str | None
+    error_type: str | None
+    errors: list[dict[str, Any]]
+    result: Any
+    progress: dict[str, Any] | None
+    dedupe_key: str | None
+    idempotency_key: str | None
+    concurrency_key: str | None
+    slot: datetime | None
+    created_at: datetime
+    lease_until: datetime | None
+    started_at: datetime | None
+    updated_at: datetime
+    completed_at: datetime | None
+    status: str
+    worker: str | None
+    queue: str
+    primitive_id: UUID
+
+    def __post_init__(self) -> None:
+        # Stored as NULL, which takes no space.
+        object.__setattr__(self, "meta", self.meta or {})
+        object.__setattr__(self, "errors", self.errors or [])
+
+
+RECORD_FIELDS = tuple(field.name for field in fields(Record))
+
+
+@dataclass(frozen=True, slots=True)
+class ArchivedRecord:
+    id: int
+    job_id: int
+    queue: str
+    body: Any
+    meta: dict[str, Any] | None
+    task: str | None
+    priority: int
+    attempts: int
+    max_attempts: int | None
+    result: Any
+    created_at: datetime
+    archived_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Page(Generic[T]):
+    """Pass `next` as `after` for the following page. It is None on the last one."""
+
+    data: list[T]
+    next: str | None

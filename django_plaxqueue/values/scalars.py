@@ -1,0 +1,109 @@
+"""Names, keys, numbers and free text."""
+
+import re
+import reprlib
+from collections.abc import Collection
+from datetime import UTC, datetime
+from uuid import UUID
+
+from django.conf import settings
+from django.utils import timezone
+
+from django_plaxqueue.errors import InvalidArgument
+
+DEFAULT_NAME = "default"
+#: The default primitive needs no row, so nothing is lost on a rollback or a flush.
+DEFAULT_PRIMITIVE = UUID("00000000-0000-4000-8000-000000000000")
+
+STATUSES = ("ready", "leased", "done", "dead")
+MAX_BATCH = 1000
+MAX_INT = 2**31 - 1
+MAX_ID = 2**63 - 1
+MAX_KEY = 200
+MAX_ERROR = 8000
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,80}")
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def show(value: object) -> str:
+    """A short, escaped form of a value, for an error message."""
+    if isinstance(value, int) and value.bit_length() > 200:
+        return "a huge number"
+    return reprlib.repr(value)
+
+
+def name(value: object, what: str) -> str:
+    if not isinstance(value, str) or not _NAME.fullmatch(value):
+        raise InvalidArgument(
+            f"A {what} name is 1 to 80 ASCII letters, digits, '-' and '_', not {show(value)}."
+        )
+    return value
+
+
+def key(value: object, what: str) -> str:
+    if isinstance(value, UUID) or (type(value) is int and value.bit_length() < 1000):
+        value = str(value)
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_KEY or _UNSTORABLE.search(value):
+        raise InvalidArgument(
+            f"{what} must be an int, a UUID, or text of 1 to {MAX_KEY} characters "
+            f"without NUL or lone surrogates, not {show(value)}."
+        )
+    return value
+
+
+def whole(value: object, what: str, low: int, high: int = MAX_INT) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or not low <= value <= high:
+        raise InvalidArgument(f"{what} must be a whole number from {low} to {high}, not {show(value)}.")
+    return int(value)
+
+
+def row_id(value: object, what: str = "job_id") -> int:
+    """An id, also as the text that a URL or a task result holds."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
+        value = int(value)
+    return whole(value, what, 0, MAX_ID)
+
+
+def uuid(value: object, what: str) -> UUID:
+    try:
+        return UUID(str(value))
+    except ValueError:
+        raise InvalidArgument(f"{what} must be a UUID, not {show(value)}.") from None
+
+
+def flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidArgument(f"{what} must be True or False, not {show(value)}.")
+    return value
+
+
+def choice(value: object, what: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidArgument(f"{what} must be one of {', '.join(choices)}, not {show(value)}.")
+    return value
+
+
+def instant(value: object, what: str) -> datetime:
+    """An aware time. A naive one is local time, and only where the site has USE_TZ off."""
+    # The years at either end overflow once they are moved to another time zone.
+    if not isinstance(value, datetime) or not 1 < value.year < 9999:
+        raise InvalidArgument(f"{what} must be a datetime in the years 2 to 9998, not {show(value)}.")
+    if timezone.is_naive(value):
+        if settings.USE_TZ:
+            raise InvalidArgument(f"{what} has no time zone: pass an aware datetime.")
+        value = timezone.make_aware(value, timezone.get_default_timezone())
+    return value.astimezone(UTC)
+
+
+def site_time(value: datetime) -> datetime:
+    """An aware time as the site's ORM would give it."""
+    return value if settings.USE_TZ else timezone.make_naive(value, timezone.get_default_timezone())
+
+
+def storable(text: str, limit: int = MAX_ERROR) -> str:
+    """Text that PostgreSQL accepts. Both ends are kept: a traceback's last line matters most."""
+    if len(text) > limit:
+        half = (limit - 5) // 2
+        text = f"{text[:half]} ... {text[-half:]}"
+    return _UNSTORABLE.sub("\ufffd", text)

@@ -1,0 +1,1 @@
+"""Running jobs: handlers, drain, and the processes behind runqueueworker."""
