@@ -39,3 +39,17 @@ class BodyTooLarge(PlaxQueueError):
 class Paused(PlaxQueueError):
     code = "paused"
     status = 423
+
+
+class Unauthorized(PlaxQueueError):
+    """Remote access only: there is no active token."""
+
+    code = "unauthorized"
+    status = 401
+
+
+class Forbidden(PlaxQueueError):
+    """Remote access only: the scope, group or topic was not granted."""
+
+    code = "forbidden"
+    status = 403
