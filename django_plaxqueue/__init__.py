@@ -1,6 +1,15 @@
 """Durable job queues in a Django site's own PostgreSQL."""
 
+from django_plaxqueue.client.audit import aaudit_entries as aaudit_entries
+from django_plaxqueue.client.audit import audit_entries as audit_entries
 from django_plaxqueue.client.job import ReceivedJob as ReceivedJob
+from django_plaxqueue.client.primitive import Primitive as Primitive
+from django_plaxqueue.client.primitive import acreate_primitive as acreate_primitive
+from django_plaxqueue.client.primitive import aget_primitive as aget_primitive
+from django_plaxqueue.client.primitive import alist_primitives as alist_primitives
+from django_plaxqueue.client.primitive import create_primitive as create_primitive
+from django_plaxqueue.client.primitive import get_primitive as get_primitive
+from django_plaxqueue.client.primitive import list_primitives as list_primitives
 from django_plaxqueue.client.queue import Queue as Queue
 from django_plaxqueue.client.queue import get_queue as get_queue
 from django_plaxqueue.store.statements import acting_as as acting_as

@@ -51,6 +51,65 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="SnapshotJob",
+            fields=[
+                ("primitive_id", models.UUIDField(default=uuid.UUID("00000000-0000-4000-8000-000000000000"))),
+                ("queue", models.CharField(max_length=80)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("ready", "ready"),
+                            ("leased", "leased"),
+                            ("done", "done"),
+                            ("dead", "dead"),
+                        ],
+                        db_default="ready",
+                        max_length=6,
+                    ),
+                ),
+                ("body", django_plaxqueue.models.base.ExactJSONField()),
+                ("meta", django_plaxqueue.models.base.ExactJSONField(null=True)),
+                ("task", models.TextField(null=True)),
+                ("is_task", models.BooleanField(db_default=False)),
+                ("priority", models.SmallIntegerField(db_default=0)),
+                ("run_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("slot", models.DateTimeField(null=True)),
+                ("idempotency_key", models.CharField(max_length=200, null=True)),
+                ("dedupe_key", models.CharField(max_length=200, null=True)),
+                ("concurrency_key", models.CharField(max_length=200, null=True)),
+                ("parked", models.BooleanField(db_default=False)),
+                ("attempts", models.IntegerField(db_default=0)),
+                ("max_attempts", models.IntegerField(db_default=10, null=True)),
+                ("lost", models.SmallIntegerField(db_default=0)),
+                ("lease", models.FloatField(null=True)),
+                ("worker", models.TextField(null=True)),
+                ("last_error", models.TextField(null=True)),
+                ("error_type", models.TextField(null=True)),
+                ("errors", models.JSONField(null=True)),
+                ("result", django_plaxqueue.models.base.ExactJSONField(null=True)),
+                ("progress", django_plaxqueue.models.base.ExactJSONField(null=True)),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("updated_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("started_at", models.DateTimeField(null=True)),
+                ("completed_at", models.DateTimeField(null=True)),
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "snapshot_id", "job_id", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("snapshot_id", models.BigIntegerField()),
+                ("job_id", models.BigIntegerField()),
+            ],
+            options={
+                "db_table": "plaxqueue_snapshot_job",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+            },
+        ),
+        migrations.CreateModel(
             name="Token",
             fields=[
                 (
@@ -351,6 +410,30 @@ class Migration(migrations.Migration):
                     models.UniqueConstraint(
                         fields=("primitive_id", "queue"), name="plaxqueue_queue_state_name"
                     )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Snapshot",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("primitive_id", models.UUIDField()),
+                ("name", models.CharField(max_length=80)),
+                ("job_count", models.BigIntegerField(db_default=0)),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+            ],
+            options={
+                "db_table": "plaxqueue_snapshot",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "constraints": [
+                    models.UniqueConstraint(fields=("primitive_id", "name"), name="plaxqueue_snapshot_name")
                 ],
             },
         ),

@@ -7,6 +7,8 @@ from django_plaxqueue.models.key_check import KeyCheck as KeyCheck
 from django_plaxqueue.models.primitive import Primitive as Primitive
 from django_plaxqueue.models.queue_state import QueueState as QueueState
 from django_plaxqueue.models.sample import Sample as Sample
+from django_plaxqueue.models.snapshot import Snapshot as Snapshot
+from django_plaxqueue.models.snapshot import SnapshotJob as SnapshotJob
 from django_plaxqueue.models.subscription import Subscription as Subscription
 from django_plaxqueue.models.token import Token as Token
 from django_plaxqueue.models.worker import Worker as Worker

@@ -1,0 +1,75 @@
+"""Reading the audit log."""
+
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.db.models import BooleanField, Q
+from django.db.models.expressions import RawSQL
+
+from django_plaxqueue.client.twins import twin
+from django_plaxqueue.store.database import models, table, write_alias
+from django_plaxqueue.store.read import read_cursor
+from django_plaxqueue.values import scalars
+from django_plaxqueue.values.records import Page
+from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
+
+
+@dataclass(frozen=True, slots=True)
+class AuditRecord:
+    """One change of state. A change to a whole primitive has a count in `detail`, and no `job_ids`."""
+
+    id: int
+    at: datetime
+    actor: str
+    action: str
+    primitive_id: UUID | None
+    queue: str | None
+    job_ids: list[int]
+    detail: dict[str, Any] | None
+
+
+def audit_entries(
+    *,
+    primitive_id: UUID | str | None = None,
+    group: str | None = None,
+    queue: str | None = None,
+    job_id: int | None = None,
+    action: str | None = None,
+    actor: str | None = None,
+    since: datetime | None = None,
+    limit: int = 50,
+    after: str | None = None,
+    using: str | None = None,
+) -> Page[AuditRecord]:
+    """The entries that match every filter given, newest first.
+
+    Only time is indexed, which keeps writes cheap. So give `since` when looking for something rare.
+    """
+    limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
+    using = write_alias(using)
+    rows = table(models.AuditEntry, using)
+    if primitive_id is not None:
+        rows = rows.filter(primitive_id=scalars.uuid(primitive_id, "primitive_id"))
+    if group is not None:
+        members = table(models.Primitive, using).filter(group=scalars.name(group, "group")).values("id")
+        default = Q(primitive_id=DEFAULT_PRIMITIVE) if group == DEFAULT_NAME else Q()
+        rows = rows.filter(Q(primitive_id__in=members) | default)
+    if queue is not None:
+        rows = rows.filter(queue=scalars.name(queue, "queue"))
+    if job_id is not None:
+        rows = rows.filter(RawSQL("%s = ANY(job_ids)", (scalars.row_id(job_id),), BooleanField()))
+    for column, text in {"action": action, "actor": actor}.items():
+        if text is not None:
+            rows = rows.filter(**{column: scalars.storable(str(text))})
+    if since is not None:
+        rows = rows.filter(at__gte=scalars.instant(since, "since"))
+    if after is not None:
+        rows = rows.filter(id__lt=read_cursor(after, 1)[0])
+    rows = rows.order_by("-id").values_list(*(field.name for field in fields(AuditRecord)))
+    found = [AuditRecord(*row) for row in rows[: limit + 1]]
+    return Page(found[:limit], str(found[limit - 1].id) if len(found) > limit else None)
+
+
+aaudit_entries = twin(audit_entries)

@@ -1,0 +1,137 @@
+"""Copying a primitive's jobs: snapshot, restore and fork. No job ever leaves PostgreSQL."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from django_plaxqueue.errors import AlreadyExists, NotFound
+from django_plaxqueue.store import primitives, read
+from django_plaxqueue.store.database import execute, models, table
+from django_plaxqueue.store.primitives import MINE, Place, PrimitiveInfo, locked, owns_job, record
+from django_plaxqueue.store.statements import NOW, PRIMITIVE, audited
+from django_plaxqueue.values.scalars import site_time
+
+
+@dataclass(frozen=True, slots=True)
+class SnapshotInfo:
+    name: str
+    job_count: int
+    created_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class RestorePreview:
+    """What a restore would do now."""
+
+    #: The jobs in the snapshot.
+    restored: int
+    #: Jobs that were sent since, and will be gone.
+    dropped: int
+    #: Jobs that have since finished or been removed, and will be ready again.
+    rerun: int
+
+
+#: The columns that differ in a copy. A leased job is ready there, with at least one attempt left.
+_CHANGED = {
+    "primitive_id": PRIMITIVE,
+    "status": "CASE WHEN status = 'leased' THEN 'ready' ELSE status END",
+    "attempts": "CASE WHEN status = 'leased' THEN least(attempts, max_attempts - 1) ELSE attempts END",
+}
+_IN_SNAPSHOT = "plaxqueue_snapshot_job WHERE snapshot_id = %(snapshot)s"
+
+ADD = f"""
+    INSERT INTO plaxqueue_snapshot (primitive_id, name) VALUES ({PRIMITIVE}, %(name)s)
+    ON CONFLICT DO NOTHING RETURNING id"""
+FIND = f"SELECT id FROM plaxqueue_snapshot WHERE {MINE} AND name = %(name)s"
+REMOVE = audited(f"DELETE FROM plaxqueue_snapshot WHERE {MINE} AND name = %(name)s RETURNING id")
+
+
+def take(place: Place, name: str | None) -> SnapshotInfo:
+    with locked(place):
+        name = name or read.now(place.using).astimezone(UTC).strftime("%Y%m%d-%H%M%S-%f")
+        if not (added := execute(place.using, ADD, place.params(name=name))):
+            raise AlreadyExists(f"There is already a snapshot {name!r}. Delete it, or choose another name.")
+        copy = _copy("plaxqueue_snapshot_job", snapshot_id="%(snapshot)s", job_id="id")
+        sql = f"""
+            WITH changed AS ({copy} FROM plaxqueue_job WHERE {owns_job(place)} RETURNING 1)
+            UPDATE plaxqueue_snapshot SET job_count = (SELECT count(*) FROM changed), created_at = {NOW}
+            WHERE id = %(snapshot)s RETURNING job_count, created_at"""
+        [(count, created_at)] = execute(place.using, sql, place.params(snapshot=added[0][0]))
+        record(place, "snapshot", snapshot=name, count=count)
+    return SnapshotInfo(name, count, site_time(created_at))
+
+
+def listed(place: Place) -> list[SnapshotInfo]:
+    rows = table(models.Snapshot, place.using).filter(primitive_id=place.primitive).order_by("id")
+    return [SnapshotInfo(*row) for row in rows.values_list("name", "job_count", "created_at")]
+
+
+def delete(place: Place, name: str) -> None:
+    with locked(place):
+        params = place.entry("delete_snapshot", snapshot=name) | {"name": name}
+        if not (removed := execute(place.using, REMOVE, params)):
+            raise _missing(name)
+        execute(place.using, f"DELETE FROM {_IN_SNAPSHOT}", {"snapshot": removed[0][0]})
+
+
+def preview(place: Place, name: str) -> RestorePreview:
+    sql = f"""
+        SELECT count(job_id), count(*) FILTER (WHERE job_id IS NULL),
+            count(*) FILTER (WHERE was_ready AND unfinished IS NOT TRUE)
+        FROM (SELECT job_id, status = 'ready' AS was_ready FROM {_IN_SNAPSHOT}) AS earlier
+        FULL JOIN (
+            SELECT id, status IN ('ready', 'leased') AS unfinished FROM plaxqueue_job WHERE {owns_job(place)}
+        ) AS present ON id = job_id"""
+    return RestorePreview(*execute(place.using, sql, {"snapshot": _find(place, name)})[0])
+
+
+def restore(place: Place, name: str, wait: float) -> int:
+    _find(place, name)  # A mistyped name should not hold up the workers.
+    with locked(place, alone=wait):
+        snapshot = _find(place, name)
+        replaced = primitives.remove_jobs(place)
+        count = _add_jobs(place, f"{_copy('plaxqueue_job', id='job_id')} FROM {_IN_SNAPSHOT}", snapshot)
+        record(place, "restore", snapshot=name, count=count, replaced=replaced)
+    return count
+
+
+def fork(place: Place, group: str, name: str) -> PrimitiveInfo:
+    with locked(place):
+        made = primitives.create(place.using, group, name)
+        target = Place(place.using, made.id)
+        # Ids break ties in the order of delivery, and are drawn after the sort.
+        count = _add_jobs(
+            target, f"{_copy('plaxqueue_job')} FROM plaxqueue_job WHERE {owns_job(place)} ORDER BY id"
+        )
+        record(target, "fork", source=place.primitive, count=count)
+    return made
+
+
+def _copy(target: str, **more: str) -> str:
+    """The start of an INSERT that copies jobs, up to its FROM."""
+    values = {field.name: field.name for field in models.job.JobFields._meta.fields} | _CHANGED | more
+    return f"INSERT INTO {target} ({', '.join(values)}) SELECT {', '.join(values.values())}"
+
+
+def _add_jobs(place: Place, insert: str, snapshot: int | None = None) -> int:
+    """Insert jobs, with the KeyCheck rows that will let the parked ones in."""
+    sql = f"""
+        WITH changed AS ({insert} RETURNING queue, concurrency_key, priority, run_at, parked),
+        keys AS (
+            INSERT INTO plaxqueue_key_check (primitive_id, queue, concurrency_key, priority, due_at)
+            SELECT {PRIMITIVE}, queue, concurrency_key, max(priority), greatest(run_at, {NOW})
+            FROM changed WHERE parked GROUP BY 2, 3, 5
+        )
+        SELECT count(*) FROM changed"""
+    [(count,)] = execute(place.using, sql, place.params(snapshot=snapshot))
+    primitives.wake(place)
+    return int(count)
+
+
+def _find(place: Place, name: str) -> int:
+    for (id,) in execute(place.using, FIND, place.params(name=name)):
+        return int(id)
+    raise _missing(name)
+
+
+def _missing(name: str) -> NotFound:
+    return NotFound(f"This primitive has no snapshot {name!r}.")
