@@ -1,6 +1,7 @@
 import uuid
 
 import django.db.models.expressions
+import django.db.models.functions.comparison
 import django.db.models.functions.datetime
 from django.db import migrations, models
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
@@ -45,6 +46,54 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "plaxqueue_sample",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+            },
+        ),
+        migrations.CreateModel(
+            name="Schedule",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=80, unique=True)),
+                ("definition", models.JSONField(null=True)),
+                ("module", models.TextField()),
+                ("paused", models.BooleanField(db_default=False)),
+                ("next_at", models.DateTimeField()),
+                ("reached_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("last_run_at", models.DateTimeField(null=True)),
+                ("last_job_id", models.BigIntegerField(null=True)),
+                ("error", models.TextField(null=True)),
+                ("retry_at", models.DateTimeField(null=True)),
+            ],
+            options={
+                "db_table": "plaxqueue_schedule",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+            },
+        ),
+        migrations.CreateModel(
+            name="ScheduleSet",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("digest", models.CharField(max_length=64, unique=True)),
+                ("partial", models.BooleanField()),
+                ("stored_at", models.DateTimeField(null=True)),
+                ("seen_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+            ],
+            options={
+                "db_table": "plaxqueue_schedule_set",
                 "abstract": False,
                 "default_permissions": (),
                 "required_db_vendor": "postgresql",
@@ -129,8 +178,9 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "plaxqueue_token",
+                "permissions": [("create_token", "Can create tokens"), ("revoke_token", "Can revoke tokens")],
                 "abstract": False,
-                "default_permissions": (),
+                "default_permissions": ("view",),
                 "required_db_vendor": "postgresql",
             },
         ),
@@ -161,7 +211,7 @@ class Migration(migrations.Migration):
             options={
                 "db_table": "plaxqueue_worker",
                 "abstract": False,
-                "default_permissions": (),
+                "default_permissions": ("view",),
                 "required_db_vendor": "postgresql",
             },
         ),
@@ -189,8 +239,9 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "plaxqueue_archived_job",
+                "permissions": [("replay_archivedjob", "Can replay archived jobs")],
                 "abstract": False,
-                "default_permissions": (),
+                "default_permissions": ("view",),
                 "required_db_vendor": "postgresql",
                 "indexes": [
                     models.Index(fields=["primitive_id", "queue", "id"], name="plaxqueue_archive_queue"),
@@ -219,7 +270,7 @@ class Migration(migrations.Migration):
                 "verbose_name_plural": "audit entries",
                 "db_table": "plaxqueue_audit_entry",
                 "abstract": False,
-                "default_permissions": (),
+                "default_permissions": ("view",),
                 "required_db_vendor": "postgresql",
                 "indexes": [models.Index(fields=["at"], name="plaxqueue_audit_at")],
             },
@@ -279,8 +330,16 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "plaxqueue_job",
+                "permissions": [
+                    ("requeue_job", "Can replay jobs"),
+                    ("discard_job", "Can discard jobs"),
+                    ("cancel_job", "Can cancel jobs"),
+                    ("purge_job", "Can purge jobs"),
+                    ("mend_job", "Can read and mend unredacted bodies"),
+                    ("export_job", "Can export unredacted bodies"),
+                ],
                 "abstract": False,
-                "default_permissions": (),
+                "default_permissions": ("view",),
                 "required_db_vendor": "postgresql",
                 "indexes": [
                     models.Index(
@@ -315,6 +374,21 @@ class Migration(migrations.Migration):
                         fields=["primitive_id", "queue", "completed_at", "id"],
                         name="plaxqueue_job_dead",
                     ),
+                    models.Index(
+                        models.F("primitive_id"),
+                        models.F("queue"),
+                        django.db.models.functions.comparison.Coalesce(
+                            "task", models.Value(""), output_field=models.TextField()
+                        ),
+                        django.db.models.functions.comparison.Coalesce(
+                            "error_type", models.Value(""), output_field=models.TextField()
+                        ),
+                        models.F("completed_at"),
+                        models.F("id"),
+                        condition=models.Q(("status", "dead")),
+                        include=("task", "error_type"),
+                        name="plaxqueue_job_cause",
+                    ),
                 ],
                 "constraints": [
                     models.UniqueConstraint(
@@ -340,6 +414,32 @@ class Migration(migrations.Migration):
                     ),
                 ],
             },
+        ),
+        migrations.CreateModel(
+            name="DeadLetter",
+            fields=[],
+            options={
+                "verbose_name": "dead letter",
+                "verbose_name_plural": "dead letters",
+                "proxy": True,
+                "default_permissions": (),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("django_plaxqueue.job",),
+        ),
+        migrations.CreateModel(
+            name="Overview",
+            fields=[],
+            options={
+                "verbose_name": "overview",
+                "verbose_name_plural": "overview",
+                "proxy": True,
+                "default_permissions": (),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("django_plaxqueue.job",),
         ),
         migrations.CreateModel(
             name="KeyCheck",
@@ -377,8 +477,15 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "plaxqueue_primitive",
+                "permissions": [
+                    ("create_primitive", "Can create primitives"),
+                    ("pause_primitive", "Can pause primitives"),
+                    ("resume_primitive", "Can resume primitives"),
+                    ("fork_primitive", "Can fork primitives"),
+                    ("delete_primitive", "Can delete primitives"),
+                ],
                 "abstract": False,
-                "default_permissions": (),
+                "default_permissions": ("view",),
                 "required_db_vendor": "postgresql",
                 "constraints": [
                     models.UniqueConstraint(fields=("group", "name"), name="plaxqueue_primitive_name")
@@ -403,12 +510,52 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "plaxqueue_queue_state",
+                "permissions": [
+                    ("hold_queue", "Can hold queues"),
+                    ("release_queue", "Can release queues"),
+                    ("configure_queue", "Can change the limits of queues"),
+                ],
                 "abstract": False,
                 "default_permissions": (),
                 "required_db_vendor": "postgresql",
                 "constraints": [
                     models.UniqueConstraint(
                         fields=("primitive_id", "queue"), name="plaxqueue_queue_state_name"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Rollup",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("primitive_id", models.UUIDField(default=uuid.UUID("00000000-0000-4000-8000-000000000000"))),
+                ("queue", models.CharField(max_length=80)),
+                ("step", models.IntegerField()),
+                ("start", models.DateTimeField()),
+                ("expires_at", models.DateTimeField()),
+                ("done", models.BigIntegerField()),
+                ("retry", models.BigIntegerField()),
+                ("dead", models.BigIntegerField()),
+                ("lost", models.BigIntegerField()),
+                ("unknown", models.BigIntegerField()),
+                ("waits", models.JSONField(null=True)),
+                ("runs", models.JSONField(null=True)),
+            ],
+            options={
+                "db_table": "plaxqueue_rollup",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "indexes": [models.Index(fields=["expires_at"], name="plaxqueue_rollup_expiry")],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("step", "primitive_id", "queue", "start"), name="plaxqueue_rollup_span"
                     )
                 ],
             },
@@ -429,8 +576,13 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "plaxqueue_snapshot",
+                "permissions": [
+                    ("create_snapshot", "Can take snapshots"),
+                    ("restore_snapshot", "Can restore snapshots"),
+                    ("delete_snapshot", "Can delete snapshots"),
+                ],
                 "abstract": False,
-                "default_permissions": (),
+                "default_permissions": ("view",),
                 "required_db_vendor": "postgresql",
                 "constraints": [
                     models.UniqueConstraint(fields=("primitive_id", "name"), name="plaxqueue_snapshot_name")
@@ -453,8 +605,12 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "plaxqueue_subscription",
+                "permissions": [
+                    ("create_subscription", "Can subscribe queues to topics"),
+                    ("delete_subscription", "Can unsubscribe queues from topics"),
+                ],
                 "abstract": False,
-                "default_permissions": (),
+                "default_permissions": ("view",),
                 "required_db_vendor": "postgresql",
                 "indexes": [models.Index(fields=["primitive_id"], name="plaxqueue_subscription_owner")],
                 "constraints": [

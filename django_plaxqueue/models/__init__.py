@@ -6,7 +6,12 @@ from django_plaxqueue.models.job import Job as Job
 from django_plaxqueue.models.key_check import KeyCheck as KeyCheck
 from django_plaxqueue.models.primitive import Primitive as Primitive
 from django_plaxqueue.models.queue_state import QueueState as QueueState
+from django_plaxqueue.models.rollup import Rollup as Rollup
 from django_plaxqueue.models.sample import Sample as Sample
+from django_plaxqueue.models.schedule import Schedule as Schedule
+from django_plaxqueue.models.schedule import ScheduleSet as ScheduleSet
+from django_plaxqueue.models.screens import DeadLetter as DeadLetter
+from django_plaxqueue.models.screens import Overview as Overview
 from django_plaxqueue.models.snapshot import Snapshot as Snapshot
 from django_plaxqueue.models.snapshot import SnapshotJob as SnapshotJob
 from django_plaxqueue.models.subscription import Subscription as Subscription

@@ -1,0 +1,124 @@
+"""Schedules as the site's code declares them."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from datetime import tzinfo
+from typing import Any, Literal
+
+from django_plaxqueue import conf
+from django_plaxqueue.client.queue import Queue, get_queue
+from django_plaxqueue.errors import InvalidArgument
+from django_plaxqueue.store.database import write_alias
+from django_plaxqueue.values import bodies, messages, scalars
+from django_plaxqueue.values import cron as timings
+from django_plaxqueue.values.durations import Duration
+from django_plaxqueue.values.messages import Message
+
+#: The options of send() that make sense for every slot alike.
+SEND_OPTIONS = ("priority", "max_attempts", "dedupe_key", "concurrency_key", "meta")
+
+
+class OtherBackend(InvalidArgument):
+    """The task's backend is not this package's, as is usual in a site's test settings."""
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    """The arguments of one call of schedule(), not yet checked."""
+
+    name: str
+    module: str
+    cron: str | None
+    every: Duration | None
+    timezone: str | tzinfo | None
+    queue: str | Queue | None
+    body: Any
+    task: Any
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any] | None
+    missed: str
+    overlap: bool
+    options: dict[str, Any]
+
+    def define(self) -> tuple[str, dict[str, Any]]:
+        """Check the declaration. Return the alias that it belongs in, and its definition as JSON values."""
+        scalars.name(self.name, "schedule")
+        scalars.choice(self.missed, "missed", timings.MISSED)
+        if not scalars.flag(self.overlap, "overlap") and self.missed == "all":
+            raise InvalidArgument(
+                "overlap=False would skip the slots that missed='all' asks for. "
+                "To run every slot, one at a time, give the jobs a concurrency_key."
+            )
+        if (self.queue is None) == (self.task is None):
+            raise InvalidArgument("Pass one of queue and task.")
+        queue, message, fields = self._plain() if self.task is None else self._task()
+        body = message.body if queue.codec is None else queue.codec.encode(message.body)
+        row = messages.options(message) | fields
+        row["body"] = bodies.encode(body, conf.settings().max_body_bytes)
+        locator = queue.locator
+        return write_alias(locator.using), {
+            "timing": asdict(timings.parse(self.cron, self.every, self.timezone)),
+            "missed": self.missed,
+            "overlap": self.overlap,
+            "primitive_id": locator.id and str(locator.id),
+            "group": locator.group,
+            "primitive": locator.name,
+            "queue": queue.name,
+            "row": row,
+            # Apart from the row, since middleware adds to it at each tick.
+            "meta": bodies.encode_meta({} if message.meta is None else message.meta),
+        }
+
+    def _plain(self) -> tuple[Queue, Message, dict[str, Any]]:
+        if self.args or self.kwargs:
+            raise InvalidArgument("args and kwargs are for a task. A queue takes body.")
+        for option in self.options:
+            scalars.choice(option, "An option for the job", SEND_OPTIONS)
+        queue = self.queue
+        if not isinstance(queue, Queue):
+            queue = get_queue(scalars.name(queue, "queue"))
+        return queue, Message(self.body, **self.options), {}
+
+    def _task(self) -> tuple[Queue, Message, dict[str, Any]]:
+        if not hasattr(self.task, "get_backend"):
+            raise InvalidArgument(f"task must be a function under @task, not {scalars.show(self.task)}.")
+        if self.body is not None or self.options or self.task.run_after is not None:
+            raise InvalidArgument(
+                f"A task takes args and kwargs, not {', '.join(self.options) or 'body or run_after'}. "
+                "Its other options come from @task, @task_options and using()."
+            )
+        backend = self.task.get_backend()
+        if not hasattr(backend, "prepare_job"):
+            raise OtherBackend(f"Its task uses {type(backend).__name__}, so it will never run.")
+        if not isinstance(self.args, list | tuple) or not isinstance(self.kwargs, Mapping | None):
+            raise InvalidArgument("args must be a list, and kwargs a dict.")
+        return backend.prepare_job(self.task, self.args, self.kwargs or {})  # type: ignore[no-any-return]
+
+
+declared: list[Declaration] = []
+
+
+def schedule(
+    name: str,
+    *,
+    cron: str | None = None,
+    every: Duration | None = None,
+    timezone: str | tzinfo | None = None,
+    queue: str | Queue | None = None,
+    body: Any = None,
+    task: Any = None,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    missed: Literal["one", "all", "none"] = "one",
+    overlap: bool = True,
+    **options: Any,
+) -> None:
+    """Declare a job for each slot of `cron` or `every`, sent to `queue` or enqueued as `task`.
+
+    Call it in an app's `queues` module. It makes no query, and leaves mistakes to a system check.
+    """
+    caller = inspect.currentframe().f_back  # type: ignore[union-attr]
+    module = caller.f_globals.get("__name__", "") if caller else ""
+    timing, target = (cron, every, timezone), (queue, body, task, args, kwargs)
+    declared.append(Declaration(name, module, *timing, *target, missed, overlap, options))
