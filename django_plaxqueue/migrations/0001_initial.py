@@ -416,32 +416,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="DeadLetter",
-            fields=[],
-            options={
-                "verbose_name": "dead letter",
-                "verbose_name_plural": "dead letters",
-                "proxy": True,
-                "default_permissions": (),
-                "indexes": [],
-                "constraints": [],
-            },
-            bases=("django_plaxqueue.job",),
-        ),
-        migrations.CreateModel(
-            name="Overview",
-            fields=[],
-            options={
-                "verbose_name": "overview",
-                "verbose_name_plural": "overview",
-                "proxy": True,
-                "default_permissions": (),
-                "indexes": [],
-                "constraints": [],
-            },
-            bases=("django_plaxqueue.job",),
-        ),
-        migrations.CreateModel(
             name="KeyCheck",
             fields=[
                 (
@@ -491,6 +465,32 @@ class Migration(migrations.Migration):
                     models.UniqueConstraint(fields=("group", "name"), name="plaxqueue_primitive_name")
                 ],
             },
+        ),
+        migrations.CreateModel(
+            name="DeadLetter",
+            fields=[],
+            options={
+                "verbose_name": "dead letter",
+                "verbose_name_plural": "dead letters",
+                "proxy": True,
+                "default_permissions": (),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("django_plaxqueue.primitive",),
+        ),
+        migrations.CreateModel(
+            name="Overview",
+            fields=[],
+            options={
+                "verbose_name": "overview",
+                "verbose_name_plural": "overview",
+                "proxy": True,
+                "default_permissions": (),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("django_plaxqueue.primitive",),
         ),
         migrations.CreateModel(
             name="QueueState",

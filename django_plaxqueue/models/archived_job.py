@@ -20,6 +20,10 @@ class ArchivedJob(InQueue):
 
     class Meta(InQueue.Meta):
         db_table = "plaxqueue_archived_job"
+        default_permissions = ("view",)
+        permissions = [
+            ("replay_archivedjob", "Can replay archived jobs"),
+        ]
         indexes = [
             models.Index(fields=["primitive_id", "queue", "id"], name="plaxqueue_archive_queue"),
             models.Index(fields=["archived_at"], name="plaxqueue_archive_age"),

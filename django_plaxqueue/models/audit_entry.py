@@ -17,5 +17,6 @@ class AuditEntry(Table):
 
     class Meta(Table.Meta):
         db_table = "plaxqueue_audit_entry"
+        default_permissions = ("view",)
         verbose_name_plural = "audit entries"
         indexes = [models.Index(fields=["at"], name="plaxqueue_audit_at")]

@@ -1,9 +1,9 @@
 from typing import Any
 
 from django.db import models
-from django.db.models import F, Q
+from django.db.models import F, Q, Value
 from django.db.models.expressions import RawSQL
-from django.db.models.functions import Now
+from django.db.models.functions import Coalesce, Now
 
 from django_plaxqueue.models.base import ExactJSONField, InQueue, ListField
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS
@@ -14,6 +14,7 @@ RANK = F("priority") * -1
 #: Naming every rank lets one index scan jump over each priority's delayed jobs.
 #: The subquery hides the array from the planner, which would weigh each element.
 EVERY_RANK = "(SELECT '{" + ",".join(map(str, range(-100, 101))) + "}'::int[])::int[]"
+CAUSE = [Coalesce(name, Value(""), output_field=models.TextField()) for name in ("task", "error_type")]
 
 
 class AnyOf(models.Lookup):  # type: ignore[type-arg]
@@ -89,6 +90,15 @@ class Job(JobFields):
 
     class Meta(JobFields.Meta):
         db_table = "plaxqueue_job"
+        default_permissions = ("view",)
+        permissions = [
+            ("requeue_job", "Can replay jobs"),
+            ("discard_job", "Can discard jobs"),
+            ("cancel_job", "Can cancel jobs"),
+            ("purge_job", "Can purge jobs"),
+            ("mend_job", "Can read and mend unredacted bodies"),
+            ("export_job", "Can export unredacted bodies"),
+        ]
         # All partial: a plain job is in one of these at a time, so a change of state writes one entry.
         indexes = [
             models.Index(
@@ -116,6 +126,14 @@ class Job(JobFields):
                 fields=["primitive_id", "queue", "completed_at", "id"],
                 condition=Q(status="dead"),
                 name="plaxqueue_job_dead",
+            ),
+            # Dead letters by cause. No NULL, so that a scan can hop from one group to the next.
+            models.Index(
+                *("primitive_id", "queue", *CAUSE),
+                *("completed_at", "id"),
+                condition=Q(status="dead"),
+                include=["task", "error_type"],
+                name="plaxqueue_job_cause",
             ),
         ]
         constraints = [

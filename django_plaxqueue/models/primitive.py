@@ -17,6 +17,14 @@ class Primitive(Table):
 
     class Meta(Table.Meta):
         db_table = "plaxqueue_primitive"
+        default_permissions = ("view",)
+        permissions = [
+            ("create_primitive", "Can create primitives"),
+            ("pause_primitive", "Can pause primitives"),
+            ("resume_primitive", "Can resume primitives"),
+            ("fork_primitive", "Can fork primitives"),
+            ("delete_primitive", "Can delete primitives"),
+        ]
         constraints = [models.UniqueConstraint(fields=["group", "name"], name="plaxqueue_primitive_name")]
 
     def __str__(self) -> str:

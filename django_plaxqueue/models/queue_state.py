@@ -16,6 +16,11 @@ class QueueState(InQueue):
 
     class Meta(InQueue.Meta):
         db_table = "plaxqueue_queue_state"
+        permissions = [
+            ("hold_queue", "Can hold queues"),
+            ("release_queue", "Can release queues"),
+            ("configure_queue", "Can change the limits of queues"),
+        ]
         constraints = [
             models.UniqueConstraint(fields=["primitive_id", "queue"], name="plaxqueue_queue_state_name")
         ]

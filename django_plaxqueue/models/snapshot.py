@@ -15,6 +15,12 @@ class Snapshot(Table):
 
     class Meta(Table.Meta):
         db_table = "plaxqueue_snapshot"
+        default_permissions = ("view",)
+        permissions = [
+            ("create_snapshot", "Can take snapshots"),
+            ("restore_snapshot", "Can restore snapshots"),
+            ("delete_snapshot", "Can delete snapshots"),
+        ]
         constraints = [
             models.UniqueConstraint(fields=["primitive_id", "name"], name="plaxqueue_snapshot_name")
         ]

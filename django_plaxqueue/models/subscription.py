@@ -10,6 +10,11 @@ class Subscription(InQueue):
 
     class Meta(InQueue.Meta):
         db_table = "plaxqueue_subscription"
+        default_permissions = ("view",)
+        permissions = [
+            ("create_subscription", "Can subscribe queues to topics"),
+            ("delete_subscription", "Can unsubscribe queues from topics"),
+        ]
         indexes = [models.Index(fields=["primitive_id"], name="plaxqueue_subscription_owner")]
         constraints = [
             models.UniqueConstraint(

@@ -19,6 +19,11 @@ class Token(Table):
 
     class Meta(Table.Meta):
         db_table = "plaxqueue_token"
+        default_permissions = ("view",)
+        permissions = [
+            ("create_token", "Can create tokens"),
+            ("revoke_token", "Can revoke tokens"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.name} #{self.pk}"

@@ -26,6 +26,7 @@ class Worker(Table):
 
     class Meta(Table.Meta):
         db_table = "plaxqueue_worker"
+        default_permissions = ("view",)
 
     def __str__(self) -> str:
         return self.name

@@ -1,0 +1,119 @@
+"""What is wrong, in plain words. The admin's overview and `plaxqueue health` both show this."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.utils.timesince import timesince
+from django.utils.translation import gettext as _
+
+from django_plaxqueue import conf
+from django_plaxqueue.client.stats import scope_of, survey
+from django_plaxqueue.client.workers import WorkerInfo, list_workers
+from django_plaxqueue.store import rollups, stats
+from django_plaxqueue.store.stats import Scope, Standing
+
+#: The kinds of problem, the most pressing first.
+KINDS = ("no_worker", "unknown_task", "backlog", "leases", "dead", "schedule", "paused", "held", "growth")
+#: A queue with no worker is fine while receive(), HTTP or drain() was at work on it this lately.
+QUIET = timedelta(minutes=1)
+LONG_WAIT = timedelta(minutes=5)
+LOST_LEASES = 3
+MANY_ROWS = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    kind: str
+    message: str
+    primitive_id: UUID | None = None
+    queue: str | None = None
+    #: When it began, where that is known.
+    since: datetime | None = None
+
+
+def problems(
+    using: str | None = None, group: str | None = None, primitive: str | UUID | None = None
+) -> list[Problem]:
+    """Everything that needs an operator, the most pressing first."""
+    scope = scope_of(using, group, primitive)
+    return problems_in(scope, survey(scope))
+
+
+def problems_in(scope: Scope, queues: Sequence[Standing]) -> list[Problem]:
+    """The same, for a caller that has surveyed the queues already."""
+    workers = [worker for worker in list_workers(scope.using) if worker.alive]
+    found = [problem for queue in queues for problem in _of_queue(queue, workers)]
+    found += _unknown_tasks(scope.using, [queue for queue in queues if queue.unknown_since])
+    for id, group, name in stats.paused(scope):
+        message = _("Primitive %s is paused: every send and receive fails.") % f"{group}/{name}"
+        found.append(Problem("paused", message, id))
+    if scope.group is None and scope.primitive is None:
+        found += _growth(scope.using)
+    return sorted(found, key=lambda problem: KINDS.index(problem.kind))
+
+
+def _of_queue(queue: Standing, workers: list[WorkerInfo]) -> Iterator[Problem]:
+    def problem(kind: str, message: str, since: datetime | None = None, **more: object) -> Problem:
+        return Problem(kind, message % {"queue": queue, **more}, *queue.key, since)
+
+    if queue.held:
+        yield problem("held", _("%(queue)s is on hold: it accepts jobs and delivers none."))
+    elif queue.due_since and not queue.paused:
+        if since := _unserved_since(queue, workers):
+            yield problem(
+                "no_worker", _("%(queue)s has jobs that are due, and no live worker serves it."), since
+            )
+        elif _falls_behind(queue, queue.now - queue.due_since):
+            message = _("The backlog of %(queue)s is growing: its oldest job has waited %(wait)s.")
+            yield problem("backlog", message, queue.due_since, wait=timesince(queue.due_since, queue.now))
+    if queue.lost >= LOST_LEASES:
+        message = _("Leases keep expiring in %(queue)s: %(count)s attempts ended in a crash or in silence.")
+        yield problem("leases", message, queue.lost_since, count=queue.lost)
+    if queue.first_new_dead:
+        message = _("%(queue)s has new dead letters. The latest: %(error)s.")
+        yield problem("dead", message, queue.first_new_dead, error=queue.last_error_type or _("no exception"))
+
+
+def _unserved_since(queue: Standing, workers: list[WorkerInfo]) -> datetime | None:
+    if queue.active_at and queue.now - queue.active_at < QUIET:
+        return None
+    waiting = [
+        due
+        for tasks, due in ((False, queue.job_due), (True, queue.task_due))
+        if due and not any(each.serves(queue.group, queue.primitive, queue.queue, tasks) for each in workers)
+    ]
+    return min(waiting, default=None)
+
+
+def _falls_behind(queue: Standing, wait: timedelta) -> bool:
+    """While a backlog shrinks, the jobs that just ran had waited longer than the oldest has now."""
+    lately = rollups.percentile(rollups.histogram(queue.waits), 0.5) or 0
+    return wait >= LONG_WAIT and wait.total_seconds() > lately
+
+
+def _unknown_tasks(using: str, queues: list[Standing]) -> Iterator[Problem]:
+    for queue, (names, more) in zip(queues, stats.unknown_tasks(using, queues), strict=True):
+        # With neither, a newer worker has run them meanwhile.
+        if names or more:
+            message = _("%(queue)s holds a task that no worker knows: %(names)s.")
+            named = ", ".join((names or [])[:5]) or _("see the workers' logs")
+            yield Problem(
+                "unknown_task", message % {"queue": queue, "names": named}, *queue.key, queue.unknown_since
+            )
+
+
+def _growth(using: str) -> Iterator[Problem]:
+    nouns = {
+        "done": _("done jobs"),
+        "dead": _("dead jobs"),
+        "archive": _("archived jobs"),
+        "audit": _("audit entries"),
+    }
+    for kind, size in stats.sizes(using).items():
+        if size >= MANY_ROWS and kind not in conf.settings().retention:
+            message = _(
+                'About %(size)s %(rows)s are kept for ever. Set "%(kind)s" in PLAXQUEUE["RETENTION"].'
+            )
+            yield Problem("growth", message % {"size": f"{size:,}", "rows": nouns[kind], "kind": kind})

@@ -1,0 +1,29 @@
+from django.db import models
+
+from django_plaxqueue.models.base import InQueue
+
+
+class Rollup(InQueue):
+    """How a queue's attempts ended in one span of time. It outlives the jobs that it counts."""
+
+    #: The span's length in seconds. A queue's running totals have step 0.
+    step = models.IntegerField()
+    start = models.DateTimeField()
+    expires_at = models.DateTimeField()
+    done = models.BigIntegerField()
+    retry = models.BigIntegerField()
+    dead = models.BigIntegerField()
+    lost = models.BigIntegerField()
+    unknown = models.BigIntegerField()
+    #: Histograms, as {bucket: count}. Unlike percentiles, they can be added up.
+    waits = models.JSONField(null=True)
+    runs = models.JSONField(null=True)
+
+    class Meta(InQueue.Meta):
+        db_table = "plaxqueue_rollup"
+        indexes = [models.Index(fields=["expires_at"], name="plaxqueue_rollup_expiry")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["step", "primitive_id", "queue", "start"], name="plaxqueue_rollup_span"
+            )
+        ]

@@ -1,0 +1,178 @@
+"""Folding samples into roll-ups, and reading them back."""
+
+import itertools
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from django.db import connections
+
+from django_plaxqueue.store.database import execute
+from django_plaxqueue.store.statements import NOW, Address, from_now
+
+OUTCOMES = ("done", "retry", "dead", "lost", "unknown")
+#: For each step, how long its spans are kept: 15 minutes, an hour, a day and a week.
+KEPT = {15: 900, 60: 3600, 1800: 86_400, 10_800: 604_800}
+#: The totals of a queue that has been idle for this long are forgotten.
+TOTALS_KEPT = 30 * 86_400
+#: A histogram's buckets to each doubling of the time. A percentile is then within 9%.
+RESOLUTION = 4
+BATCH = 5000
+CLAIMS_TO_A_FOLD = 400
+
+# Each process starts its count somewhere else, so that short-lived ones fold their share too.
+_claims: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(os.getpid()))
+
+
+class Span(NamedTuple):
+    start: datetime
+    done: int = 0
+    retry: int = 0
+    dead: int = 0
+    lost: int = 0
+    unknown: int = 0
+    waits: Mapping[str, int] | None = None
+    runs: Mapping[str, int] | None = None
+
+
+def _floor(time: str, step: object) -> str:
+    return f"date_bin({step} * interval '1 second', {time}, timestamptz 'epoch')"
+
+
+def _each(template: str) -> str:
+    return ", ".join(template.format(outcome) for outcome in OUTCOMES)
+
+
+def _histogram(column: str) -> str:
+    return f"""(
+        SELECT jsonb_object_agg(bucket, n) FROM (
+            SELECT floor(ln(greatest(seconds, 1e-5)::float8) * ({RESOLUTION} / ln(2::float8)))::int AS bucket,
+                count(*) AS n
+            FROM (SELECT unnest({column}) AS seconds) AS each GROUP BY 1
+        ) AS buckets)"""
+
+
+def added(histograms: str) -> str:
+    """The sum of an array of histograms."""
+    return f"""(
+        SELECT jsonb_object_agg(key, n) FROM (
+            SELECT key, sum(value::bigint) AS n
+            FROM unnest({histograms}) AS one, jsonb_each_text(one) GROUP BY key
+        ) AS buckets)"""
+
+
+# Whoever has the lock folds, and the others pass: two folds could deadlock on the same spans.
+FOLD = f"""
+    WITH turn AS MATERIALIZED (SELECT pg_try_advisory_xact_lock(hashtextextended('plaxqueue_rollup', 0))),
+    taken AS (
+        DELETE FROM plaxqueue_sample WHERE id = ANY(ARRAY(
+            SELECT id FROM plaxqueue_sample WHERE (TABLE turn) ORDER BY id LIMIT {BATCH}
+        )) RETURNING *
+    ),
+    binned AS MATERIALIZED (
+        SELECT primitive_id, queue, at, outcome, count,
+            {_histogram("waits")} AS waits, {_histogram("runs")} AS runs
+        FROM taken
+    ),
+    spans AS (
+        SELECT step, primitive_id, queue, start, max(expires_at) AS expires_at,
+            {_each("coalesce(sum(count) FILTER (WHERE outcome = '{0}'), 0) AS {0}")},
+            array_agg(waits) FILTER (WHERE step > 0) AS waits, array_agg(runs) FILTER (WHERE step > 0) AS runs
+        FROM binned, LATERAL (
+            SELECT step, {_floor("at", "step")}, {_floor("at", "step")} + (kept + step) * interval '1 second'
+            FROM (VALUES {", ".join(map(str, KEPT.items()))}) AS level (step, kept)
+            UNION ALL
+            SELECT 0, 'epoch', {_floor(from_now(str(TOTALS_KEPT)), 86_400)}
+        ) AS span (step, start, expires_at)
+        WHERE expires_at > {NOW} GROUP BY 1, 2, 3, 4
+    ),
+    folded AS (
+        INSERT INTO plaxqueue_rollup AS held
+            (step, primitive_id, queue, start, expires_at, {_each("{}")}, waits, runs)
+        SELECT step, primitive_id, queue, start, expires_at, {_each("{}")}, {added("waits")}, {added("runs")}
+        FROM spans
+        ON CONFLICT (step, primitive_id, queue, start) DO UPDATE SET expires_at = excluded.expires_at,
+            {_each("{0} = held.{0} + excluded.{0}")},
+            waits = {added("ARRAY[held.waits, excluded.waits]")},
+            runs = {added("ARRAY[held.runs, excluded.runs]")}
+    ),
+    expired AS (
+        DELETE FROM plaxqueue_rollup WHERE id = ANY(ARRAY(
+            SELECT id FROM plaxqueue_rollup WHERE (TABLE turn) AND expires_at <= {NOW}
+            ORDER BY expires_at LIMIT {BATCH}
+        )) AND (step > 0 OR (primitive_id, queue) NOT IN (SELECT primitive_id, queue FROM taken)) RETURNING 1
+    )
+    SELECT greatest((SELECT count(*) FROM taken), (SELECT count(*) FROM expired))"""
+
+SERIES = f"""
+    SELECT start, {_each("coalesce({}, 0)")}, waits::text, runs::text
+    FROM generate_series(%(count)s::int - 1, 0, -1) AS back,
+        LATERAL (SELECT {_floor(from_now("-back * %(step)s::int"), "%(step)s::int")} AS start) AS span
+    LEFT JOIN (
+        SELECT * FROM plaxqueue_rollup
+        WHERE step = %(step)s::int AND primitive_id = %(primitive)s AND queue = %(queue)s
+    ) AS rollup USING (start) ORDER BY start"""
+
+#: The queues that a statement is asked about, numbered from 1.
+ASKED = "unnest(%(primitives)s::uuid[], %(queues)s::text[]) WITH ORDINALITY AS asked (id, name, position)"
+
+PULSES = f"""
+    SELECT (
+        SELECT array_agg(ARRAY[
+            floor(date_part('epoch', {NOW} - start) / step)::bigint, done, retry + dead + lost
+        ])
+        FROM plaxqueue_rollup WHERE step = {min(KEPT)} AND primitive_id = asked.id AND queue = asked.name
+    ) FROM {ASKED} ORDER BY position"""
+
+
+def asked(queues: Sequence[tuple[UUID, str]]) -> dict[str, object]:
+    return {"primitives": [id for id, _ in queues], "queues": [name for _, name in queues]}
+
+
+def roll_up(using: str, batches: int = 10) -> None:
+    """Fold the samples that are waiting, and drop the spans that have expired. Anyone may, at any time."""
+    for _ in range(batches):
+        if execute(using, FOLD)[0][0] < BATCH:
+            return
+
+
+def now_and_then(using: str) -> None:
+    """Count a claim made outside any worker, and fold after every so many, once the caller commits."""
+    connection = connections[using]
+    if next(_claims[using]) % CLAIMS_TO_A_FOLD == 0 and (connection.in_atomic_block or connection.autocommit):
+        connection.on_commit(lambda: roll_up(using, batches=1), robust=True)
+
+
+def series(address: Address, step: int) -> list[Span]:
+    """Every span that is kept at this step, oldest first. The last is still filling."""
+    rows = execute(address.using, SERIES, address.params(step=step, count=KEPT[step] // step))
+    return [Span(*row[:-2], *map(histogram, row[-2:])) for row in rows]
+
+
+def pulses(using: str, queues: Sequence[tuple[UUID, str]]) -> list[list[tuple[int, int]]]:
+    """For each queue, the attempts that succeeded and that failed in each of its finest spans."""
+    step = min(KEPT)
+    found = []
+    for (spans,) in execute(using, PULSES, asked(queues)):
+        by_age = {age: (done, failed) for age, done, failed in spans or ()}
+        found.append([by_age.get(age, (0, 0)) for age in reversed(range(KEPT[step] // step))])
+    return found
+
+
+def histogram(stored: str | None) -> dict[str, int] | None:
+    return json.loads(stored) if stored else None
+
+
+def percentile(histogram: Mapping[str, int] | None, share: float) -> float | None:
+    """In seconds: the middle of the bucket that holds this share of the times."""
+    buckets = sorted((int(bucket), count) for bucket, count in (histogram or {}).items())
+    left = share * sum(count for _, count in buckets)
+    for bucket, count in buckets:
+        left -= count
+        if left <= 0:
+            return float(2 ** ((bucket + 0.5) / RESOLUTION))
+    return None
