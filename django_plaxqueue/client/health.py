@@ -9,10 +9,13 @@ from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 
 from django_plaxqueue import conf
+from django_plaxqueue.client.schedules import ScheduleInfo, list_schedules
 from django_plaxqueue.client.stats import scope_of, survey
 from django_plaxqueue.client.workers import WorkerInfo, list_workers
-from django_plaxqueue.store import rollups, stats
-from django_plaxqueue.store.stats import Scope, Standing
+from django_plaxqueue.store import rollups, scopes, stats
+from django_plaxqueue.store.scopes import Scope
+from django_plaxqueue.store.stats import Standing
+from django_plaxqueue.values import scalars
 
 #: The kinds of problem, the most pressing first.
 KINDS = ("no_worker", "unknown_task", "backlog", "leases", "dead", "schedule", "paused", "held", "growth")
@@ -46,10 +49,10 @@ def problems_in(scope: Scope, queues: Sequence[Standing]) -> list[Problem]:
     workers = [worker for worker in list_workers(scope.using) if worker.alive]
     found = [problem for queue in queues for problem in _of_queue(queue, workers)]
     found += _unknown_tasks(scope.using, [queue for queue in queues if queue.unknown_since])
-    for id, group, name in stats.paused(scope):
-        message = _("Primitive %s is paused: every send and receive fails.") % f"{group}/{name}"
-        found.append(Problem("paused", message, id))
-    if scope.group is None and scope.primitive is None:
+    found += _overdue(scope)
+    for id, name in scopes.members(scope, paused=True).items():
+        found.append(Problem("paused", _("Primitive %s is paused: every send and receive fails.") % name, id))
+    if not scope.narrowed:
         found += _growth(scope.using)
     return sorted(found, key=lambda problem: KINDS.index(problem.kind))
 
@@ -102,6 +105,24 @@ def _unknown_tasks(using: str, queues: list[Standing]) -> Iterator[Problem]:
             yield Problem(
                 "unknown_task", message % {"queue": queue, "names": named}, *queue.key, queue.unknown_since
             )
+
+
+def schedules_in(scope: Scope) -> list[ScheduleInfo]:
+    """The schedules that send to the scope's primitives."""
+    found = list_schedules(scope.using)
+    if not scope.narrowed:
+        return found
+    members = scopes.members(scope)
+    return [schedule for schedule in found if schedule.primitive_id in members]
+
+
+def _overdue(scope: Scope) -> Iterator[Problem]:
+    for schedule in schedules_in(scope):
+        if schedule.overdue:
+            why = schedule.error or _("No worker has sent its job.")
+            message = _("Schedule %(name)s is overdue. %(why)s") % {"name": schedule.name, "why": why}
+            since = schedule.next_run and scalars.instant(schedule.next_run, "next_run")
+            yield Problem("schedule", message, schedule.primitive_id, schedule.queue, since)
 
 
 def _growth(using: str) -> Iterator[Problem]:

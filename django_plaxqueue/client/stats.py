@@ -6,7 +6,8 @@ from uuid import UUID
 
 from django_plaxqueue.store import rollups, stats
 from django_plaxqueue.store.database import write_alias
-from django_plaxqueue.store.stats import Named, Scope, Standing, Totals
+from django_plaxqueue.store.scopes import Named, Scope
+from django_plaxqueue.store.stats import Standing, Totals
 from django_plaxqueue.values import scalars
 
 CAP = 10_000

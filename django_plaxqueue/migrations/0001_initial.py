@@ -73,8 +73,13 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "plaxqueue_schedule",
+                "permissions": [
+                    ("pause_schedule", "Can pause schedules"),
+                    ("resume_schedule", "Can resume schedules"),
+                    ("run_schedule", "Can run schedules now"),
+                ],
                 "abstract": False,
-                "default_permissions": (),
+                "default_permissions": ("view",),
                 "required_db_vendor": "postgresql",
             },
         ),

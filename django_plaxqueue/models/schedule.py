@@ -25,6 +25,12 @@ class Schedule(Table):
 
     class Meta(Table.Meta):
         db_table = "plaxqueue_schedule"
+        default_permissions = ("view",)
+        permissions = [
+            ("pause_schedule", "Can pause schedules"),
+            ("resume_schedule", "Can resume schedules"),
+            ("run_schedule", "Can run schedules now"),
+        ]
 
     def __str__(self) -> str:
         return self.name

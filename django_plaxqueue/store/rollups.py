@@ -4,9 +4,9 @@ import itertools
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from uuid import UUID
 
 from django.db import connections
@@ -17,6 +17,7 @@ from django_plaxqueue.store.statements import NOW, Address, from_now
 OUTCOMES = ("done", "retry", "dead", "lost", "unknown")
 #: For each step, how long its spans are kept: 15 minutes, an hour, a day and a week.
 KEPT = {15: 900, 60: 3600, 1800: 86_400, 10_800: 604_800}
+FINEST = min(KEPT)
 #: The totals of a queue that has been idle for this long are forgotten.
 TOTALS_KEPT = 30 * 86_400
 #: A histogram's buckets to each doubling of the time. A percentile is then within 9%.
@@ -26,6 +27,10 @@ CLAIMS_TO_A_FOLD = 400
 
 # Each process starts its count somewhere else, so that short-lived ones fold their share too.
 _claims: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(os.getpid()))
+
+
+#: The attempts that succeeded and that failed in each of the finest spans, oldest first.
+Pulse: TypeAlias = list[tuple[int, int]]
 
 
 class Span(NamedTuple):
@@ -120,12 +125,13 @@ SERIES = f"""
 #: The queues that a statement is asked about, numbered from 1.
 ASKED = "unnest(%(primitives)s::uuid[], %(queues)s::text[]) WITH ORDINALITY AS asked (id, name, position)"
 
+#: How many steps back a span is.
+AGE = f"floor(date_part('epoch', {NOW} - start) / step)::bigint"
+
 PULSES = f"""
     SELECT (
-        SELECT array_agg(ARRAY[
-            floor(date_part('epoch', {NOW} - start) / step)::bigint, done, retry + dead + lost
-        ])
-        FROM plaxqueue_rollup WHERE step = {min(KEPT)} AND primitive_id = asked.id AND queue = asked.name
+        SELECT array_agg(ARRAY[{AGE}, done, retry + dead + lost])
+        FROM plaxqueue_rollup WHERE step = {FINEST} AND primitive_id = asked.id AND queue = asked.name
     ) FROM {ASKED} ORDER BY position"""
 
 
@@ -153,14 +159,13 @@ def series(address: Address, step: int) -> list[Span]:
     return [Span(*row[:-2], *map(histogram, row[-2:])) for row in rows]
 
 
-def pulses(using: str, queues: Sequence[tuple[UUID, str]]) -> list[list[tuple[int, int]]]:
-    """For each queue, the attempts that succeeded and that failed in each of its finest spans."""
-    step = min(KEPT)
-    found = []
-    for (spans,) in execute(using, PULSES, asked(queues)):
-        by_age = {age: (done, failed) for age, done, failed in spans or ()}
-        found.append([by_age.get(age, (0, 0)) for age in reversed(range(KEPT[step] // step))])
-    return found
+def pulses(using: str, queues: Sequence[tuple[UUID, str]]) -> list[Pulse]:
+    return [pulse(spans or ()) for (spans,) in execute(using, PULSES, asked(queues))]
+
+
+def pulse(spans: Iterable[Sequence[int]]) -> Pulse:
+    by_age = {age: (done, failed) for age, done, failed in spans}
+    return [by_age.get(age, (0, 0)) for age in reversed(range(KEPT[FINEST] // FINEST))]
 
 
 def histogram(stored: str | None) -> dict[str, int] | None:
