@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.db.models import BooleanField, Q
+from django.db.models import BooleanField, Max, Q
 from django.db.models.expressions import RawSQL
 
 from django_plaxqueue.client.twins import twin
@@ -41,15 +41,24 @@ def audit_entries(
     since: datetime | None = None,
     limit: int = 50,
     after: str | None = None,
+    scan: int | None = None,
     using: str | None = None,
 ) -> Page[AuditRecord]:
     """The entries that match every filter given, newest first.
 
-    Only time is indexed, which keeps writes cheap. So give `since` when looking for something rare.
+    Only time is indexed, which keeps writes cheap. So give `since` when looking for something rare,
+    or `scan`, the most entries to look at for one page. Such a page may be empty and still have a `next`.
     """
     limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
+    if scan is not None:
+        scalars.whole(scan, "scan", 1)
     using = write_alias(using)
-    rows = table(models.AuditEntry, using)
+    log = table(models.AuditEntry, using)
+    if since is not None:
+        log = log.filter(at__gte=scalars.instant(since, "since"))
+    if after is not None:
+        log = log.filter(id__lt=read_cursor(after, 1)[0])
+    rows = log
     if primitive_id is not None:
         rows = rows.filter(primitive_id=scalars.uuid(primitive_id, "primitive_id"))
     if group is not None:
@@ -63,13 +72,16 @@ def audit_entries(
     for column, text in {"action": action, "actor": actor}.items():
         if text is not None:
             rows = rows.filter(**{column: scalars.storable(str(text))})
-    if since is not None:
-        rows = rows.filter(at__gte=scalars.instant(since, "since"))
-    if after is not None:
-        rows = rows.filter(id__lt=read_cursor(after, 1)[0])
+    rest = None
+    if scan is not None and (newest := log.aggregate(id=Max("id"))["id"]) is not None:
+        floor = newest - scan + 1
+        rows = rows.filter(id__gte=floor)
+        # Oldest first, along the index on time: that finds one at once, wherever `since` lies.
+        if log.filter(id__lt=floor).order_by("at").values("id").first():
+            rest = str(floor)
     rows = rows.order_by("-id").values_list(*(field.name for field in fields(AuditRecord)))
     found = [AuditRecord(*row) for row in rows[: limit + 1]]
-    return Page(found[:limit], str(found[limit - 1].id) if len(found) > limit else None)
+    return Page(found[:limit], str(found[limit - 1].id) if len(found) > limit else rest)
 
 
 aaudit_entries = twin(audit_entries)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from functools import reduce
@@ -26,7 +26,7 @@ from django_plaxqueue.store.statements import (
     audited,
     require_open,
 )
-from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE, STATUSES, site_time
+from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE, MAX_INT, STATUSES, site_time
 
 
 class Place(NamedTuple):
@@ -181,11 +181,9 @@ def locked(place: Place, *, alone: float | None = None) -> Iterator[None]:
 
     With `alone`, nobody else can change its jobs either. It is how many seconds to wait for that.
     """
-    with transaction(place.using):
-        if alone is None:
-            execute(place.using, f"SELECT {SHARE_LOCK}", place.params())
-        else:
-            _lock_alone(place, alone)
+    with transaction(place.using), nullcontext() if alone is None else _giving_up(place, alone):
+        lock = SHARE_LOCK if alone is None else f"pg_advisory_xact_lock({LOCK_KEY}) IS NULL"
+        execute(place.using, f"SELECT {lock}", place.params())
         # A statement of its own, to see what the lock's last holder did.
         [(state,)] = execute(place.using, f"SELECT {STATE}", place.params())
         if state != "paused":
@@ -193,12 +191,13 @@ def locked(place: Place, *, alone: float | None = None) -> Iterator[None]:
         yield
 
 
-def _lock_alone(place: Place, seconds: float) -> None:
-    # Workers queue up behind this request, so it must not wait for long. Zero would be no limit.
-    milliseconds = min(max(round(seconds * 1000), 1), 2**31 - 1)
+@contextmanager
+def _giving_up(place: Place, seconds: float) -> Iterator[None]:
+    """Bound each wait for a lock in this block, since workers queue up behind it."""
+    milliseconds = min(max(round(seconds * 1000), 1), MAX_INT)  # Zero would be no limit.
     [(previous, _)] = execute(place.using, _SET_TIMEOUT, {"timeout": str(milliseconds)})
     try:
-        execute(place.using, f"SELECT pg_advisory_xact_lock({LOCK_KEY}) IS NULL", place.params())
+        yield
     except OperationalError as error:
         if not isinstance(error.__cause__, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
             raise
@@ -206,4 +205,5 @@ def _lock_alone(place: Place, seconds: float) -> None:
             f"Primitive {place.primitive} is busy, and nothing was changed: another transaction that uses "
             f"its jobs did not end within {seconds:g}s. Pause the primitive and try again, or wait longer."
         ) from None
+    # After an error, the rollback does this.
     execute(place.using, _SET_TIMEOUT, {"timeout": previous})
