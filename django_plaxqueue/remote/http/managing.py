@@ -1,0 +1,158 @@
+"""Routes that look at a queue, mend its jobs and control its flow."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from ninja import Query
+from pydantic import Field
+
+from django_plaxqueue.errors import Forbidden
+from django_plaxqueue.remote import inputs
+from django_plaxqueue.remote.http.api import QUEUE, Call, route
+from django_plaxqueue.remote.outputs import Empty, SentJob
+from django_plaxqueue.store.limits import QueueSettings
+from django_plaxqueue.values import scalars
+from django_plaxqueue.values.records import ArchivedRecord, Page, Record
+
+JOB = QUEUE + "/jobs/{job_id}"
+
+
+class Requeue(inputs.Input):
+    body: Any = None
+    """A mended body. Leave it out to keep the old one."""
+
+
+class Purge(inputs.Input):
+    status: inputs.Finished
+    older_than: inputs.DurationWithUnit | None = None
+    """Only jobs that finished at least this long ago, such as '7d'."""
+
+
+class RequeueMany(Purge):
+    ids: Annotated[list[int], Field(max_length=scalars.MAX_BATCH, fail_fast=True)] | None = None
+    """Only these jobs."""
+    spread: inputs.DurationWithUnit | None = None
+    """Make them due at random times over this span, and not all at once."""
+
+
+class Hold(inputs.Input):
+    duration: inputs.OptionalDuration = None
+    """Release the queue after this long. Left out, the hold lasts until a release."""
+
+
+class Configure(inputs.Input):
+    """A limit that is left out stays as it is, and null lifts it."""
+
+    max_in_flight: inputs.Positive | None = None
+    rate: str | None = Field(None, examples=["100/1m"])
+    reset: bool = False
+    """First go back to the limits in the site's settings."""
+
+
+@dataclass
+class Count:
+    """`visible` jobs are due, or have an expired lease. `in_flight` ones have a live lease."""
+
+    visible: int
+    in_flight: int
+
+
+@dataclass
+class Changed:
+    """How many jobs."""
+
+    count: int
+
+
+SAME_BODY, UNTIL_RELEASED = Requeue(), Hold()
+
+
+@route("GET", f"{QUEUE}/count", "read", Count)
+def count(call: Call) -> Count:
+    """How many jobs a receive could get now, and how many are leased."""
+    return Count(*call.queue.count())
+
+
+@route("GET", f"{QUEUE}/jobs", "read", Page[Record])
+def list_jobs(call: Call, listing: Query[inputs.JobListing]) -> Page[Record]:
+    """Ready jobs in the order of delivery, done or dead ones as they finished, any others by id."""
+    return call.queue.jobs(**vars(listing))
+
+
+@route("GET", JOB, "read", Record)
+def get_job(call: Call, job_id: int) -> Record:
+    """A job's record, with its result, errors and progress."""
+    return call.queue.get(job_id)
+
+
+@route("DELETE", JOB, "manage")
+def discard(call: Call, job_id: int) -> None:
+    """Remove a job that is not leased."""
+    call.queue.discard(job_id)
+
+
+@route("POST", f"{JOB}/requeue", "manage", Empty, 409)
+def requeue(call: Call, job_id: int, data: Requeue = SAME_BODY) -> None:
+    """Make a done or dead job ready again, with its attempts reset."""
+    queue, changes = call.queue, data.given()
+    if changes and queue.get(job_id).task:
+        raise Forbidden("A task's body holds the arguments of the site's own code. A token cannot change it.")
+    queue.requeue(job_id, **changes)
+
+
+@route("POST", f"{JOB}/cancel", "manage")
+def cancel(call: Call, job_id: int) -> None:
+    """Make a ready or leased job dead. A worker that is running it stops it."""
+    call.queue.cancel(job_id)
+
+
+@route("POST", f"{QUEUE}/requeue", "manage", Changed, slow=True)
+def requeue_many(call: Call, data: RequeueMany) -> Changed:
+    """Make done or dead jobs ready again. One whose dedupe_key another job holds stays as it is."""
+    return Changed(
+        call.queue.select(data.status, older_than=data.older_than, ids=data.ids).requeue(data.spread)
+    )
+
+
+@route("POST", f"{QUEUE}/purge", "manage", Changed, slow=True)
+def purge(call: Call, data: Purge) -> Changed:
+    """Remove done or dead jobs."""
+    return Changed(call.queue.purge(**vars(data)))
+
+
+@route("GET", f"{QUEUE}/archived", "read", Page[ArchivedRecord])
+def list_archived(call: Call, paging: Query[inputs.Paging]) -> Page[ArchivedRecord]:
+    """The queue's archive, oldest first."""
+    return call.queue.archived(**vars(paging))
+
+
+@route("POST", QUEUE + "/archived/{archived_id}/replay", "manage", SentJob, 423)
+def replay_archived(call: Call, archived_id: int) -> SentJob:
+    """Send an archived job again as a new one, without keys. The archive keeps its row."""
+    return SentJob(*call.queue.replay_archived(archived_id))
+
+
+@route("POST", f"{QUEUE}/hold", "manage")
+def hold(call: Call, data: Hold = UNTIL_RELEASED) -> None:
+    """Deliver nothing. Sends are still accepted."""
+    call.queue.hold(data.duration)
+
+
+@route("POST", f"{QUEUE}/release", "manage")
+def release(call: Call) -> None:
+    """End a hold."""
+    call.queue.release()
+
+
+@route("GET", f"{QUEUE}/settings", "read", QueueSettings)
+def get_settings(call: Call) -> QueueSettings:
+    """The hold and the limits that are in force."""
+    return call.queue.settings()
+
+
+@route("PATCH", f"{QUEUE}/settings", "manage", QueueSettings)
+def configure(call: Call, data: Configure) -> QueueSettings:
+    """Change how many jobs are delivered at once, and how many in a span of time."""
+    queue = call.queue
+    queue.configure(**data.given())
+    return queue.settings()

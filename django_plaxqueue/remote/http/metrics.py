@@ -1,0 +1,87 @@
+"""Prometheus metrics of one group. They come from the database, so any process gives the same answer."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpResponse
+
+from django_plaxqueue.client import health, stats
+from django_plaxqueue.client.workers import list_workers
+from django_plaxqueue.errors import NotFound
+from django_plaxqueue.remote import require_extra
+from django_plaxqueue.remote.access import Access
+from django_plaxqueue.remote.http.api import Call, route
+from django_plaxqueue.store.stats import Named
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+STATES = ("ready", "delayed", "leased", "dead")
+OUTCOMES = ("done", "retry", "dead", "lost", "unknown")
+QUEUE = ("group", "primitive", "queue")
+
+
+@route(
+    "GET",
+    "metrics",
+    "read",
+    None,
+    openapi_extra={"responses": {200: {"content": {"text/plain": {"schema": {"type": "string"}}}}}},
+)
+def metrics(call: Call) -> HttpResponse:
+    """Depth, oldest wait, outcomes, workers and problems of the token's group, for Prometheus."""
+    try:
+        require_extra("metrics", "prometheus_client")
+    except ImproperlyConfigured as error:
+        raise NotFound(str(error)) from None
+    from prometheus_client import generate_latest
+
+    return HttpResponse(generate_latest(Collector(call.access)), content_type=CONTENT_TYPE)
+
+
+@dataclass
+class Collector:
+    access: Access
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client.core import CounterMetricFamily as Total
+        from prometheus_client.core import GaugeMetricFamily as Gauge
+
+        using, group = self.access.using, self.access.group
+        scope = stats.scope_of(using, group, None)
+        queues = stats.survey(scope)
+        alive = [worker for worker in list_workers(using) if worker.alive]
+
+        jobs = Gauge("plaxqueue_jobs", f"Jobs by state, counted up to {stats.CAP}.", labels=[*QUEUE, "state"])
+        wait = Gauge("plaxqueue_oldest_wait_seconds", "How long the oldest due job has waited.", labels=QUEUE)
+        stopped = Gauge("plaxqueue_stopped", "1 while a hold or a pause stops delivery.", labels=QUEUE)
+        workers = Gauge("plaxqueue_workers", "Live workers that serve the queue.", labels=QUEUE)
+        for depth in stats.measure(scope.using, queues, stats.CAP):
+            labels = _labels(depth)
+            for state in STATES:
+                jobs.add_metric([*labels, state], getattr(depth, state))
+            wait.add_metric(labels, depth.oldest_wait or 0)
+            stopped.add_metric(labels, depth.held or depth.paused)
+            workers.add_metric(
+                labels, sum(w.serves(*labels, False) or w.serves(*labels, True) for w in alive)
+            )
+
+        attempts = Total("plaxqueue_attempts", "Attempts that have ended.", labels=[*QUEUE, "outcome"])
+        for totals in stats.totals(using, group):
+            for outcome in OUTCOMES:
+                attempts.add_metric([*_labels(totals), outcome], getattr(totals, outcome))
+
+        problems = Gauge("plaxqueue_problems", "Problems that need an operator.", labels=["group", "kind"])
+        kinds = Counter(problem.kind for problem in health.problems_in(scope, queues))
+        for kind in health.KINDS:
+            problems.add_metric([group, kind], kinds[kind])
+
+        yield from (jobs, wait, stopped, workers, attempts, problems)
+
+
+def _labels(queue: Named) -> tuple[str, str, str]:
+    return queue.group, queue.primitive, queue.queue

@@ -1,0 +1,61 @@
+"""A long-poll that lasts only as long as its token does."""
+
+import asyncio
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+
+from django_plaxqueue import Queue, acting_as
+from django_plaxqueue.client import tokens
+from django_plaxqueue.client.receiving import Jobs, settle_all
+from django_plaxqueue.client.twins import shared
+from django_plaxqueue.errors import Unauthorized
+from django_plaxqueue.remote.http.api import Call
+from django_plaxqueue.remote.http.threads import release_thread, sharing_connections
+from django_plaxqueue.values.durations import Duration
+
+#: How often a token is looked up while requests wait with it, however many they are.
+RECHECK = 1.0
+
+
+@dataclass(slots=True)
+class Watch:
+    """What the waiters of one token share. It only says when to look; the database decides."""
+
+    due: float = 0.0
+    ended: bool = False
+
+
+_watches: defaultdict[tuple[str | None, int], Watch] = defaultdict(Watch)
+
+
+async def long_poll(call: Call, queue: Queue, count: int, lease: Duration, seconds: float) -> Jobs:
+    """Wait for jobs. If the token ends or the caller leaves first, they go back uncharged."""
+    watch = _watches[call.access.using, call.token.id]
+    await release_thread()
+    with acting_as(call.actor), sharing_connections():
+        poll = asyncio.ensure_future(queue.areceive(count, lease, seconds * 1000))
+        try:
+            while not (await asyncio.wait([poll], timeout=RECHECK))[0]:
+                if watch.ended or time.monotonic() > watch.due:
+                    await _check(call, watch)
+            # After the claim, so that no job leaves once a revocation has committed.
+            if poll.result():
+                await _check(call, watch)
+            return poll.result()
+        except BaseException:
+            poll.cancel()
+            await asyncio.wait([poll])
+            if not poll.cancelled() and not poll.exception():
+                await shared(partial(settle_all, poll.result(), "release"))
+            raise
+
+
+async def _check(call: Call, watch: Watch) -> None:
+    watch.due = time.monotonic() + RECHECK
+    try:
+        await shared(partial(tokens.authenticate, call.secret, using=call.access.using))
+    except Unauthorized:
+        watch.ended = True
+        raise

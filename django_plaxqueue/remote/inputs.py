@@ -1,0 +1,124 @@
+"""What HTTP and MCP callers may pass.
+
+These models check shapes and describe the fields. The client checks the values, so the rules and
+their messages are the same as in Python.
+"""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from django_plaxqueue.errors import InvalidArgument
+from django_plaxqueue.values import durations, scalars
+from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS
+
+#: In seconds, and under the 30 after which many servers and proxies give up on a request.
+MAX_WAIT = 20
+
+
+def _described(kind: Any, **schema: Any) -> Any:
+    return WithJsonSchema({"type": kind, **schema})
+
+
+def _time(value: object) -> object:
+    return datetime.fromisoformat(value) if isinstance(value, str) else value
+
+
+_UNITS = r"^([0-9]+(\.[0-9]+)? ?[a-z]+ ?)+$"
+Name = Annotated[str, _described("string", pattern=r"^[A-Za-z0-9_-]{1,80}$")]
+Duration = Annotated[Any, _described(["string", "number"], pattern=_UNITS, minimum=0)]
+OptionalDuration = Annotated[Any, _described(["string", "number", "null"], pattern=_UNITS, minimum=0)]
+DurationWithUnit = Annotated[str, _described("string", pattern=_UNITS)]
+Key = Annotated[Any, _described(["string", "integer", "null"], minLength=1, maxLength=scalars.MAX_KEY)]
+Status = Annotated[str, _described("string", enum=list(scalars.STATUSES))]
+Finished = Annotated[str, _described("string", enum=["done", "dead"])]
+Priority = Annotated[int, _described("integer", minimum=-100, maximum=100)]
+Positive = Annotated[int, _described("integer", minimum=1, maximum=scalars.MAX_INT)]
+Size = Annotated[int, _described("integer", minimum=1, maximum=scalars.MAX_BATCH)]
+Time = Annotated[datetime, BeforeValidator(_time)]
+
+
+class Input(BaseModel):
+    # A misspelt option must not pass for its default, nor "5" or true for a number.
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+    def given(self) -> dict[str, Any]:
+        """The fields that the caller named, for calls where null differs from absent."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+
+class Publish(Input):
+    body: Any
+    """Any JSON value. It is delivered exactly as given."""
+    delay: OptionalDuration = None
+    """Hide the job for this long: text such as '30s', '5m' or '1h30m', or milliseconds."""
+    priority: Priority = 0
+    """Higher goes first."""
+    max_attempts: Positive | None = DEFAULT_MAX_ATTEMPTS
+    """The job goes dead when this many deliveries have failed. null is no limit."""
+    meta: dict[str, Any] | None = None
+    """A small object that travels beside the body, such as a trace id."""
+
+
+class Send(Publish):
+    run_at: Time | None = None
+    """Hide the job until this ISO 8601 time, which needs an offset. Not together with delay."""
+    idempotency_key: Key = None
+    """Your own id for the job. Sending it again adds nothing while the queue keeps the job."""
+    dedupe_key: Key = None
+    """Add nothing while a job with this key is ready or leased. Not together with idempotency_key."""
+    concurrency_key: Key = None
+    """Jobs that share this key are delivered one at a time, in order."""
+
+
+class Take(Input):
+    max: Size = 1
+    """The most jobs to return. A receive is bound by the site's MAX_RECEIVE, by default 10."""
+    wait: Duration = 0
+    """How long to wait for a job if there is none: text such as '10s', or milliseconds. At most 20s."""
+
+    def wait_seconds(self) -> float:
+        seconds = durations.seconds(self.wait, "wait")
+        if seconds > MAX_WAIT:
+            raise InvalidArgument(f"wait is at most {MAX_WAIT}s. To wait longer, ask again.")
+        return seconds
+
+
+class Receive(Take):
+    lease: Duration = "30s"
+    """How long the jobs are yours. One that is not settled by then is delivered again."""
+
+
+class AckOptions(Input):
+    result: Any = None
+    """Any JSON value, kept with the job."""
+
+
+class RetryOptions(Input):
+    delay: OptionalDuration = None
+    """When to deliver the job again, such as '5m'. By default a backoff that doubles, up to an hour."""
+    error: str | None = None
+    """What went wrong. The next consumer sees it as last_error."""
+
+
+class DeadLetterOptions(Input):
+    error: str
+    """Why the job cannot be done, for whoever will mend it."""
+
+
+class HeartbeatOptions(Input):
+    extend: OptionalDuration = None
+    """End the lease this long from now, such as '10m'. By default its first length."""
+
+
+class Paging(Input):
+    limit: Annotated[Size, Field(strict=False)] = 50
+    """The most entries in the page."""
+    after: str | None = None
+    """The `next` of the page before."""
+
+
+class JobListing(Paging):
+    status: Status | None = None
+    """Only jobs of this status. A delayed job is ready, with a future run_at."""

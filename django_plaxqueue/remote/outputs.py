@@ -1,0 +1,102 @@
+"""What HTTP and MCP callers get back."""
+
+import json
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import Any, Generic, TypeVar
+from uuid import UUID
+
+from django_plaxqueue.client.job import ReceivedJob
+from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
+from django_plaxqueue.values import scalars
+
+T = TypeVar("T")
+
+logger = logging.getLogger("django_plaxqueue")
+
+
+@dataclass
+class Empty:
+    """It was done."""
+
+
+@dataclass
+class Items(Generic[T]):
+    data: list[T]
+
+
+@dataclass
+class SentJob:
+    """A duplicate has the id of the job that was already there."""
+
+    id: int
+    duplicate: bool
+
+
+@dataclass
+class Published:
+    """How many subscribed queues got a copy."""
+
+    delivered: int
+
+
+@dataclass
+class DeliveredJob:
+    id: int
+    body: Any
+    meta: dict[str, Any]
+    priority: int
+    attempts: int
+    max_attempts: int | None
+    last_error: str | None
+
+
+@dataclass
+class Error:
+    code: str
+    message: str
+
+
+class Unavailable(PlaxQueueError):
+    code = "unavailable"
+    status = 503
+
+
+def delivered(job: ReceivedJob) -> tuple[Any, ...]:
+    """The fields of a DeliveredJob."""
+    return job.id, job.body, job.meta, job.priority, job.attempts, job.max_attempts, job.last_error
+
+
+def failure(error: PlaxQueueError) -> Error:
+    return Error(error.code, scalars.storable(str(error), 1000))
+
+
+def invalid(problems: Iterable[Mapping[str, Any]]) -> InvalidArgument:
+    """The first few of pydantic's errors."""
+    texts = [
+        f"{'.'.join(map(str, problem['loc'])) or 'The request'}: {problem['msg']}."
+        for problem in list(problems)[:5]
+    ]
+    return InvalidArgument(" ".join(texts))
+
+
+def unavailable(cause: Exception) -> Unavailable:
+    """The cause may name hosts and users, so it goes to the site's log and not to the caller."""
+    logger.error("A remote call failed in the database.", exc_info=cause)
+    return Unavailable(
+        "The database did not complete the call. Try again shortly; send with an idempotency_key."
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).isoformat()
+    if isinstance(value, UUID):
+        return str(value)
+    return getattr(value, "__dict__", None) or {f.name: getattr(value, f.name) for f in fields(value)}
+
+
+#: The encoder that stored the bodies, so they come back the same.
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode
