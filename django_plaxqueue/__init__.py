@@ -16,5 +16,10 @@ from django_plaxqueue.client.queue import get_queue as get_queue
 from django_plaxqueue.store.statements import acting_as as acting_as
 from django_plaxqueue.values.messages import Message as Message
 from django_plaxqueue.values.records import Record as Record
+from django_plaxqueue.version import VERSION
+from django_plaxqueue.worker.drain import adrain as adrain
+from django_plaxqueue.worker.drain import drain as drain
+from django_plaxqueue.worker.handlers import handler as handler
+from django_plaxqueue.worker.job import current_job as current_job
 
-__version__ = "0.1.0"
+__version__ = VERSION

@@ -31,6 +31,13 @@ class LeaseExpired(ReceiptMismatch):
     status = 410
 
 
+class Busy(PlaxQueueError):
+    """A restore or a delete could not have its primitive to itself in time. Nothing was changed."""
+
+    code = "busy"
+    status = 409
+
+
 class BodyTooLarge(PlaxQueueError):
     code = "body_too_large"
     status = 413

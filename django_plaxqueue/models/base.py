@@ -1,14 +1,14 @@
 """Fields and options that the models share."""
 
 import json
-from typing import Any
+from typing import Any, ClassVar
 
 from django.db import models
 
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 
 
-class ExactJSONField(models.JSONField):  # type: ignore[type-arg]
+class ExactJSONField(models.JSONField):
     """A `json` column. `jsonb` would reorder keys, rewrite numbers and refuse \\u0000."""
 
     def db_type(self, connection: Any) -> str:
@@ -24,7 +24,7 @@ class ExactJSONField(models.JSONField):  # type: ignore[type-arg]
         return None if value is None and self.null else self.get_db_prep_value(value, connection)
 
 
-class ListField(models.Field):  # type: ignore[type-arg]
+class ListField(models.Field):
     """An array column. Django's ArrayField would make sites install django.contrib.postgres."""
 
     def __init__(self, *args: Any, of: str, **kwargs: Any) -> None:
@@ -47,7 +47,7 @@ class Table(models.Model):
         abstract = True
         # Elsewhere the migration passes and makes no table.
         required_db_vendor = "postgresql"
-        default_permissions: tuple[str, ...] = ()
+        default_permissions: ClassVar[tuple[str, ...]] = ()
 
 
 class InQueue(Table):

@@ -17,7 +17,7 @@ EVERY_RANK = "(SELECT '{" + ",".join(map(str, range(-100, 101))) + "}'::int[])::
 CAUSE = [Coalesce(name, Value(""), output_field=models.TextField()) for name in ("task", "error_type")]
 
 
-class AnyOf(models.Lookup):  # type: ignore[type-arg]
+class AnyOf(models.Lookup):
     prepare_rhs = False
 
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
@@ -103,7 +103,11 @@ class Job(JobFields):
         indexes = [
             models.Index(
                 RANK,
-                *("primitive_id", "queue", "is_task", "run_at", "id"),
+                "primitive_id",
+                "queue",
+                "is_task",
+                "run_at",
+                "id",
                 condition=Q(status="ready", parked=False),
                 name="plaxqueue_job_ready",
             ),

@@ -64,6 +64,8 @@ class Request:
     worker: str | None = None
     #: How many of the jobs can start at once. The rest will wait in a prefetch.
     free: int = MAX_BATCH
+    #: How many may be on their last attempt or lost before, where that is fewer than `free`.
+    careful: int | None = None
     #: Whether the claimer would set other jobs to run beside these. None for one that is no worker.
     busy: bool | None = None
     #: The last row of an earlier claim to go on from, which spares the walk over dead index entries.
@@ -122,7 +124,7 @@ def _claim(address: Address, request: Request, count: int, skip: list[str]) -> C
         lease=request.lease,
         tasks=request.tasks,
         worker=request.worker,
-        free=request.free,
+        free=request.free if request.careful is None else request.careful,
         busy=request.busy,
         skip="{" + ",".join(skip) + "}",
         limited=any(conf.settings().queues.get(address.queue, {}).values()),

@@ -130,6 +130,11 @@ def in_transaction(using: str) -> bool:
     return not connection.get_autocommit()
 
 
+def in_test(using: str) -> bool:
+    """Whether a TestCase's transaction is open: nothing will commit, and no other connection can see."""
+    return any(block._from_testcase for block in connections[using].atomic_blocks)  # type: ignore[attr-defined]
+
+
 def table(model: "type[Any]", using: str) -> "QuerySet[Any]":
     """A model's rows, for reading."""
     connection_for(using)

@@ -13,7 +13,7 @@ from uuid import UUID, uuid4
 import psycopg
 from django.db import OperationalError
 
-from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound, PlaxQueueError
+from django_plaxqueue.errors import AlreadyExists, Busy, InvalidArgument, NotFound
 from django_plaxqueue.store import notify, read
 from django_plaxqueue.store.database import compiled, execute, models, transaction
 from django_plaxqueue.store.statements import (
@@ -201,7 +201,7 @@ def _giving_up(place: Place, seconds: float) -> Iterator[None]:
     except OperationalError as error:
         if not isinstance(error.__cause__, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
             raise
-        raise PlaxQueueError(
+        raise Busy(
             f"Primitive {place.primitive} is busy, and nothing was changed: another transaction that uses "
             f"its jobs did not end within {seconds:g}s. Pause the primitive and try again, or wait longer."
         ) from None

@@ -1,0 +1,70 @@
+"""Removing what has outlived its use, in bounded batches. Any worker may run any of it."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, timedelta
+
+from django_plaxqueue.store import due, mend, read
+from django_plaxqueue.store.database import compiled, execute
+from django_plaxqueue.store.statements import HERE, NOW, Address, actor, audit, first_of_each, from_now
+
+BATCH = 5000
+
+_CUTOFF = from_now("-(%(age)s::float8)")
+
+EXPIRE_ARCHIVE = f"""
+    WITH changed AS (
+        DELETE FROM plaxqueue_archived_job WHERE id = ANY(ARRAY(
+            SELECT id FROM plaxqueue_archived_job WHERE archived_at < {_CUTOFF}
+            ORDER BY archived_at LIMIT {BATCH} FOR UPDATE SKIP LOCKED
+        )) RETURNING primitive_id, queue, job_id
+    ), audit AS (
+        INSERT INTO plaxqueue_audit_entry (actor, action, primitive_id, queue, job_ids)
+        SELECT %(actor)s::text, 'purge_archive', primitive_id, queue, array_agg(job_id)
+        FROM changed GROUP BY 3, 4
+    ) SELECT count(*) FROM changed"""
+
+EXPIRE_AUDIT = f"""
+    WITH changed AS (
+        DELETE FROM plaxqueue_audit_entry WHERE id = ANY(ARRAY(
+            SELECT id FROM plaxqueue_audit_entry WHERE at < {_CUTOFF}
+            ORDER BY at LIMIT {BATCH} FOR UPDATE SKIP LOCKED
+        )) RETURNING 1
+    ) SELECT count(*) FROM changed"""
+
+
+def expire(using: str, retention: Mapping[str, float]) -> Iterator[None]:
+    """Apply the RETENTION setting. It yields after each batch, so that the caller can do other work."""
+    for kind, age in retention.items():
+        if kind in ("done", "dead"):
+            yield from _expire_jobs(using, kind, age)
+            continue
+        sql = EXPIRE_ARCHIVE if kind == "archive" else EXPIRE_AUDIT
+        while execute(using, sql, {"age": age, "actor": actor.get()})[0][0] == BATCH:
+            yield
+
+
+def _expire_jobs(using: str, status: str, age: float) -> Iterator[None]:
+    oldest = first_of_each("plaxqueue_job", f"status = '{status}'", ("primitive_id", "queue"), "completed_at")
+    sql = f"SELECT g0, g1, {NOW} FROM {oldest} AS oldest WHERE first < {_CUTOFF}"
+    for primitive, queue, now in execute(using, sql, {"age": age}):
+        address, cutoff = Address(using, primitive, queue), now.astimezone(UTC) - timedelta(seconds=age)
+        jobs, after = read.in_queue(address).filter(status=status, completed_at__lt=cutoff), None
+        while after := mend.batch(address, "purge", jobs, BATCH, after).next:
+            yield
+        yield
+
+
+def remove_orphans(using: str) -> Iterator[None]:
+    """Remove the jobs whose send committed after their primitive was deleted."""
+    for address in {
+        Address(using, lane.primitive_id, lane.queue) for lane in due.lanes(using) if not lane.group
+    }:
+        for part in read.by_index(read.in_queue(address), "ready"):
+            sql = f"""
+                WITH changed AS (
+                    DELETE FROM plaxqueue_job WHERE id = ANY(ARRAY({compiled(part.values("id")[:BATCH])}))
+                    RETURNING id
+                ), audit AS ({audit("'discard'")}) SELECT count(*) FROM changed"""
+            while execute(using, sql, address.params())[0][0] == BATCH:
+                yield
+        execute(using, f"DELETE FROM plaxqueue_key_check WHERE {HERE}", address.params())
