@@ -31,7 +31,7 @@ lint: install-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 pytest: install-test
 	$(BIN)/pytest -n $(JOBS) $(ARGS)

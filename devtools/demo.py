@@ -87,7 +87,7 @@ def job_counts() -> Counter[str]:
 
 def run(duration: float, port: int, stop: threading.Event) -> None:
     with web_server(port) as site, login() as (name, password), worker() as process:
-        print(f"Admin     {site}{reverse('admin:app_list', args=['django_plaxqueue'])}")
+        print(f"Admin     {site}{reverse('admin:django_plaxqueue_overview_changelist')}")
         print(
             f"Username  {name}\nPassword  {password}\nShop      {site}/\nCtrl-C stops everything.", flush=True
         )

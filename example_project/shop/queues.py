@@ -1,11 +1,10 @@
 """The shop's queues, their handlers and its schedule. The worker imports this module by itself."""
 
 from collections import Counter
-from typing import Any
 
 from django.db.models import F, Sum
 
-from django_plaxqueue import get_queue, handler, schedule
+from django_plaxqueue import ReceivedJob, get_queue, handler, schedule
 from example_project.shop import services
 from example_project.shop.models import Order, Payment, Product
 from example_project.shop.tasks import ship_order
@@ -16,7 +15,7 @@ page_views = get_queue("page-views")
 
 
 @handler(payments, atomic=True, timeout="30s")
-def take_payment(job: Any) -> str:
+def take_payment(job: ReceivedJob) -> str:
     """The payment, the jobs that follow from it and this job's ack commit together, or none of them does."""
     order = Order.objects.select_related("product").get(pk=job.body["order"])
     amount = order.product.price * order.quantity
@@ -30,7 +29,7 @@ def take_payment(job: Any) -> str:
 
 
 @handler(emails)
-def send_receipt(job: Any) -> None:
+def send_receipt(job: ReceivedJob) -> None:
     order = Order.objects.select_related("product").get(pk=job.body["order"])
     services.send_mail(order.email, f"Your receipt for {order.quantity} x {order.product}")
     order.receipt_sent = True
@@ -38,14 +37,14 @@ def send_receipt(job: Any) -> None:
 
 
 @handler(page_views, batch=100, atomic=True)
-def count_views(jobs: list[Any]) -> None:
+def count_views(jobs: list[ReceivedJob]) -> None:
     # In the order of their keys, so that two batches cannot deadlock.
     for pk, views in sorted(Counter(job.body["product"] for job in jobs).items()):
         Product.objects.filter(pk=pk).update(views=F("views") + views)
 
 
 @handler("reports")
-def total_sales(job: Any) -> dict[str, int]:
+def total_sales(job: ReceivedJob) -> dict[str, int]:
     products = list(Product.objects.all())
     for done, product in enumerate(products, 1):
         paid = product.orders.exclude(status=Order.Status.PLACED)
