@@ -10,15 +10,23 @@ import django_plaxqueue.models.base
 
 # These tables turn over many times a day, so they are vacuumed early and at full speed.
 # Truncating would take a lock that stalls every worker.
-BUSY_TABLES = ["plaxqueue_job", "plaxqueue_key_check", "plaxqueue_sample"]
-STORAGE = """autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000,
+VACUUM = """autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000,
     autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = on, vacuum_truncate = false"""
+
+STORAGE = [
+    *(f"ALTER TABLE plaxqueue_{table} SET ({VACUUM})" for table in ("job", "key_check", "sample")),
+    # A job's send, claim and settle each add an entry. With room for all three, no page splits.
+    "ALTER INDEX plaxqueue_job_pkey SET (fillfactor = 32)",
+    # Compressing a batch's arrays would take a tenth of the server's time.
+    "ALTER TABLE plaxqueue_audit_entry ALTER job_ids SET STORAGE EXTERNAL",
+    "ALTER TABLE plaxqueue_sample ALTER waits SET STORAGE EXTERNAL, ALTER runs SET STORAGE EXTERNAL",
+]
 
 
 def tune_storage(apps: object, schema_editor: BaseDatabaseSchemaEditor) -> None:
     if schema_editor.connection.vendor == "postgresql":
-        for table in BUSY_TABLES:
-            schema_editor.execute(f"ALTER TABLE {table} SET ({STORAGE})")
+        for statement in STORAGE:
+            schema_editor.execute(statement)
 
 
 class Migration(migrations.Migration):

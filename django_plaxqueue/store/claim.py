@@ -150,7 +150,7 @@ def _statement(using: str, take: bool) -> str:
         table(models.Job, using)
         .claimable(ranks)  # type: ignore[attr-defined]
         .filter(RawSQL(scope, (), BooleanField()))
-        .values("id", "attempts", "max_attempts", "lost")
+        .values("attempts", "max_attempts", "lost", place=RawSQL("ctid", ()))
     )
     for name in ("rank", "primitive", "queue", "tasks", "after_time", "after_id"):
         picked = picked.replace(f":{name}::", f"%({name})s::")
@@ -173,7 +173,7 @@ def _statement(using: str, take: bool) -> str:
         -- A limit that the planner cannot see makes it prefer the index to a sort, whatever its
         -- statistics say. The outer one keeps the estimated cost below the threshold for JIT.
         picked AS MATERIALIZED (
-            SELECT array_agg(id) AS ids, array_agg({_CAREFUL}) AS careful,
+            SELECT array_agg(place) AS ids, array_agg({_CAREFUL}) AS careful,
                 array_position(array_agg({_ALONE} AND %(busy)s::bool IS NOT NULL), true) AS alone
             FROM (
                 SELECT * FROM ({picked} LIMIT (SELECT %(count)s::int)) AS due LIMIT {MAX_BATCH}
@@ -191,7 +191,8 @@ def _statement(using: str, take: bool) -> str:
             UPDATE plaxqueue_job SET {_TAKE if take else _LEASE},
                 attempts = least(attempts, {MAX_INT - 1}) + 1, progress = NULL,
                 worker = %(worker)s::text, started_at = {NOW}, updated_at = {NOW}
-            WHERE id = ANY((SELECT ids[:size] FROM cut)::bigint[])
+            -- The rows are locked, so they cannot move, and their place spares a look-up by id.
+            WHERE ctid = ANY((SELECT ids[:size] FROM cut)::tid[])
             RETURNING {SELECTED}
         ),
         audit AS ({audit("'take'" if take else "'receive'")}){taken if take else ""}
