@@ -6,8 +6,11 @@ import os
 import signal
 import sys
 import traceback
+from unittest import mock
 
 from benchmarks import systems, workloads
+
+WEB = {"DJANGO_SETTINGS_MODULE": "benchmarks.site.web"}
 
 
 class Driver:
@@ -39,7 +42,9 @@ def serve(pipe, name, database):
     import django
     from django.core.management import call_command
 
-    django.setup()
+    # Only this process gets the admin: the workers that it starts stay like the peers'.
+    with mock.patch.dict(os.environ, WEB if name == systems.OURS else {}):
+        django.setup()
     call_command("migrate", run_syncdb=True, verbosity=0)
     if hasattr(system := systems.current(), "install"):
         system.install()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import statistics
 import time
 
 from benchmarks import ledger, systems
@@ -99,3 +100,14 @@ class Workers(contextlib.ExitStack):
     def close(self):
         self.worker = None
         super().close()
+
+
+def milliseconds(call, prepare=tuple, times=15):
+    """The median time of `call(*prepare())`, after one call to warm up. A slow one is repeated less."""
+    taken = []
+    while len(taken) <= times and (len(taken) < 3 or sum(taken) < 0.5):
+        arguments = prepare()
+        start = time.monotonic()
+        call(*arguments)
+        taken.append(time.monotonic() - start)
+    return statistics.median(taken[1:]) * 1000

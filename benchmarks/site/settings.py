@@ -23,6 +23,7 @@ TIME_ZONE = "UTC"
 match SYSTEM:
     case "plaxqueue":
         INSTALLED_APPS += ["django_plaxqueue"]
+        TASKS = {"default": {"BACKEND": "django_plaxqueue.backend.PlaxQueueBackend"}}
         PLAXQUEUE = json.loads(os.environ.get("BENCH_PLAXQUEUE", "{}"))
     case "dj-queue":
         INSTALLED_APPS += ["dj_queue"]

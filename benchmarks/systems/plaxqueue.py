@@ -8,14 +8,15 @@ from benchmarks import ledger
 from benchmarks.database import sql, truncate
 from benchmarks.ledger import mark
 from benchmarks.site import work
+from benchmarks.site.tasks import TASKS
 from benchmarks.systems import manage
-from django_plaxqueue import Message, get_queue, handler
+from django_plaxqueue import Message, enqueue_many, get_queue, handler
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 
 RATES = {"sync": 75_000, "async": 75_000, "orm": 5000, "task": 25_000, "async-task": 25_000}
 WORKER = {kind: {"processes": 2} for kind in RATES} | {"idle": {}}
 QUEUES = {kind: get_queue(kind) for kind in work.JOBS}
-TASK_KINDS = {"task": "sync", "async-task": "async"}
+TASK_KINDS = {"task": TASKS["sync"], "async-task": TASKS["async"]}
 TABLES = "pg_stat_user_tables WHERE starts_with(relname, 'plaxqueue')"
 floor = 0
 
@@ -50,7 +51,10 @@ def send(kind, bodies):
 
 
 def send_batch(kind, bodies):
-    QUEUES[kind].send_batch(Message(body) for body in bodies)
+    if kind in TASK_KINDS:
+        enqueue_many(TASK_KINDS[kind], bodies)
+    else:
+        QUEUES[kind].send_batch(Message(body) for body in bodies)
 
 
 def busy():

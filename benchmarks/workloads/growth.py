@@ -3,12 +3,13 @@
 import json
 import time
 import tracemalloc
+import uuid
 
 from benchmarks import ledger
 from benchmarks.database import connect, sql
 from benchmarks.measure import RUNS, SCALE, Worker, scaled, system
 from benchmarks.processes import Processes, wait_for
-from django_plaxqueue import Message
+from django_plaxqueue import Message, get_primitive
 
 DRAIN = scaled(150_000)
 
@@ -90,14 +91,13 @@ def backlog(workers):
 
 
 def lifecycle(workers):
-    from django_plaxqueue import get_primitive
-
     workers.close()
     count = scaled(1_000_000)
     system.insert_finished(count, "dead")
     primitive, queue = get_primitive("default"), system.QUEUES["sync"]
     columns = "queue, status, body, attempts, last_error, error_type, run_at, created_at, completed_at"
-    copy = f"(primitive_id, {columns}) SELECT gen_random_uuid(), {columns} FROM plaxqueue_job"
+    copy = f"(primitive_id, {columns}) SELECT '{uuid.uuid4()}', {columns} FROM plaxqueue_job"
+    sql("CREATE TABLE bench_copy (LIKE plaxqueue_job)")
     peak = 0
 
     def compare(name, call, statement):
@@ -118,12 +118,12 @@ def lifecycle(workers):
             raise RuntimeError(f"Before the {name} there were {rows} jobs, not {count}.")
 
     yield from compare(
-        "snapshot", lambda: primitive.snapshot("all"), "CREATE TABLE copy AS TABLE plaxqueue_job"
+        "snapshot", lambda: primitive.snapshot("all"), "INSERT INTO bench_copy TABLE plaxqueue_job"
     )
     yield from compare(
         "restore",
         lambda: primitive.restore("all"),
-        "WITH gone AS (DELETE FROM plaxqueue_job) " + f"INSERT INTO plaxqueue_job {copy}",
+        f"WITH gone AS (DELETE FROM plaxqueue_job) INSERT INTO plaxqueue_job {copy}",
     )
     yield from compare("fork", lambda: primitive.fork("copy"), f"INSERT INTO plaxqueue_job {copy}")
     yield from compare(
@@ -145,7 +145,7 @@ def soak(workers):
     """Send as fast as the worker keeps up, with at most 20 batches waiting."""
     workers.close()
     tenth, size = 60 * SCALE, 1000
-    keep = f"{tenth / 2:g}s"
+    keep = f"{tenth / 6:g}s"
     batches = [ledger.bodies(size, start) for start in range(0, 20 * size, size)]
     with Worker(
         system.WORKER["sync"], BENCH_PLAXQUEUE=json.dumps({"RETENTION": {"done": keep, "audit": keep}})
@@ -167,3 +167,5 @@ def soak(workers):
             name = {5: "size halfway", 10: "size at the end"}.get(period, f"size after tenth {period}")
             yield name, system.disk_bytes() / 1e6, "MB"
         worker.wait_for_jobs(len(batches) * size)
+        yield "jobs sent", sent * size, "jobs"
+        yield "jobs left in the table", sql("SELECT count(*) FROM plaxqueue_job"), "jobs"
