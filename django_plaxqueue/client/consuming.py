@@ -3,17 +3,12 @@
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Generator
-from functools import partial
 
 from django_plaxqueue.client.job import TOKEN, ReceivedJob
-from django_plaxqueue.client.receiving import (
-    Jobs,
-    Receiving,
-    settle_all,
-    wait_seconds,
-)
-from django_plaxqueue.client.twins import shared
-from django_plaxqueue.client.waiting import Stop
+from django_plaxqueue.client.receiving import Jobs, Receiving, settle_all, wait_seconds
+from django_plaxqueue.client.twins import clean_up, shared
+from django_plaxqueue.client.waiting import POLL, Stop
+from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store import leases
 from django_plaxqueue.store.claim import Request
 from django_plaxqueue.store.settle import Outcome
@@ -43,39 +38,49 @@ class Consuming(Receiving):
         return self._aconsume(_Backlog(self._request(max, lease), wait_seconds(wait), stop))
 
     def _consume(self, backlog: "_Backlog") -> Generator[ReceivedJob, None, None]:
+        def attempt() -> Jobs:
+            backlog.asked_at = time.monotonic()
+            return self._receive(backlog.request)
+
         try:
             while not backlog.stopped:
                 if not backlog.jobs:
-                    backlog.fill(
-                        self._wait(partial(self._receive, backlog.request), backlog.wait, backlog.stop)
-                    )
-                elif job := backlog.pop():
+                    backlog.fill(self._wait(attempt, backlog.wait, backlog.stop))
+                elif job := backlog.pop(backlog.fresh or backlog.check_lease()):
                     yield job
         finally:
             backlog.give_back()
 
     async def _aconsume(self, backlog: "_Backlog") -> AsyncGenerator[ReceivedJob, None]:
+        async def attempt() -> Jobs:
+            backlog.asked_at = time.monotonic()
+            return await self._areceive(backlog.request)
+
         try:
             while not backlog.stopped:
                 if not backlog.jobs:
-                    attempt = partial(self._areceive, backlog.request)
                     backlog.fill(await self._await(attempt, backlog.wait, backlog.stop))
-                elif job := backlog.pop() if backlog.fresh else await shared(backlog.pop):
+                elif job := backlog.pop(backlog.fresh or await shared(backlog.check_lease)):
                     yield job
         finally:
             if backlog.jobs:
-                await shared(backlog.give_back)
+                await clean_up(backlog.give_back)
 
 
 class _Backlog:
     """The jobs that a consume() has received and not yet yielded."""
 
     def __init__(self, request: Request, wait: float, stop: Stop | None) -> None:
+        if stop is not None and not isinstance(stop, Stop):
+            raise InvalidArgument("stop must be a threading.Event or an asyncio.Event.")
         request.free = 1
         # With no wait at all the loop would spin.
-        self.request, self.wait, self.stop = request, wait or 1.0, stop
+        self.request, self.wait, self.stop = request, wait or POLL, stop
         self.jobs: deque[ReceivedJob] = deque()
-        self.fresh, self.filled_at = False, 0.0
+        #: Whether the first job has only just been claimed, so that its lease needs no check.
+        self.fresh = False
+        #: No lease of these jobs began earlier.
+        self.asked_at = 0.0
 
     @property
     def stopped(self) -> bool:
@@ -83,23 +88,26 @@ class _Backlog:
 
     def fill(self, jobs: Jobs) -> None:
         self.jobs.extend(jobs)
-        self.fresh, self.filled_at = True, time.monotonic()
+        self.fresh = not self._aged()
 
-    def pop(self) -> ReceivedJob | None:
-        """The next job, if its lease still holds. One that has waited long gets a whole lease again."""
+    def check_lease(self) -> bool:
+        """Whether the first job's lease still holds. One that has waited long gets a whole lease again."""
         job = self.jobs[0]
-        address, held = job._address, (job.id, job._row[TOKEN])
-        if self.fresh:
-            live = True
-        elif time.monotonic() - self.filled_at > (self.request.lease or 0) / 10:
-            live = leases.heartbeat(address, *held, None)
+        held = job.id, job._row[TOKEN]
+        if self._aged():
+            live = leases.heartbeat(job._address, *held, None)
         else:
-            live = leases.standing(address, [Outcome(*held)])[held] == "live"
-        self.fresh = False
-        self.jobs.popleft()
+            live = leases.standing(job._address, [Outcome(*held)])[held] == "live"
         if not live:
             settle_all([job], "release")
+        return live
+
+    def pop(self, live: bool) -> ReceivedJob | None:
+        job, self.fresh = self.jobs.popleft(), False
         return job if live else None
 
     def give_back(self) -> None:
         settle_all(list(self.jobs), "release")
+
+    def _aged(self) -> bool:
+        return time.monotonic() - self.asked_at > (self.request.lease or 0) / 10

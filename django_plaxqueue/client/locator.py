@@ -29,25 +29,37 @@ class Locator:
             self.id = DEFAULT_PRIMITIVE
 
     def resolve(self) -> tuple[str, UUID]:
-        """The alias and the id. A name is looked up afresh: it may have been deleted and made again."""
+        """The alias and the id, looked up afresh: the primitive may have been deleted, or made again."""
         using = write_alias(self.using)
+        if self.id == DEFAULT_PRIMITIVE:
+            return using, DEFAULT_PRIMITIVE
         if self.id:
-            return using, self.id
+            return using, primitives.by_id(using, self.id).id
         self._last_seen[using] = primitives.find_id(using, self.group, self.name)
         return using, self._last_seen[using]
 
     def address(self, queue: str) -> Address:
         return Address(*self.resolve(), queue)
 
+    def assumed(self, queue: str) -> Address:
+        """The address as it was last known, which spares the look-up."""
+        using = write_alias(self.using)
+        known = self.id or self._last_seen.get(using)
+        return Address(using, known, queue) if known else self.address(queue)
+
     def call(self, queue: str, function: Callable[[Address], T]) -> T:
         """Spare the look-up, for a function that raises NotFound if the primitive is gone."""
-        using = write_alias(self.using)
-        if self.id:
-            return function(Address(using, self.id, queue))
-        if known := self._last_seen.get(using):
-            try:
-                return function(Address(using, known, queue))
-            except NotFound:
-                if self.resolve()[1] == known:
-                    raise
-        return function(self.address(queue))
+        address = self.assumed(queue)
+        try:
+            return function(address)
+        except NotFound:
+            if self.id or (fresh := self.address(queue)) == address:
+                raise
+        return function(fresh)
+
+    def change(self, queue: str, function: Callable[[Address], T]) -> T:
+        """The same, for a function that returns something false if it is gone."""
+        address = self.assumed(queue)
+        if (result := function(address)) or self.id or (fresh := self.address(queue)) == address:
+            return result
+        return function(fresh)

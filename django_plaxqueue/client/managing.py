@@ -24,7 +24,7 @@ UNCHANGED: Any = object()
 
 class Managing(QueueBase):
     def count(self) -> Count:
-        """How many jobs a receive could get now, and how many are leased."""
+        """How many jobs are due or have an expired lease, and how many have a live one."""
         return read.count(read.in_queue(self._address()))
 
     def get(self, job_id: int) -> Record:
@@ -74,7 +74,10 @@ class Managing(QueueBase):
         age = timedelta(seconds=0 if older_than is None else durations.with_unit(older_than, "older_than"))
         cutoff = None if before is None else scalars.instant(before, "before")
         if ids is not None:
-            filters["id__in"] = [scalars.row_id(id) for id in ids]
+            if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+                raise InvalidArgument(f"ids must be a list of job ids, not {scalars.show(ids)}.")
+            # Django will not compile an empty list, and no job has the id 0.
+            filters["id__in"] = [scalars.row_id(id) for id in ids] or [0]
         for name, value in {"task": task, "error_type": error_type}.items():
             if value is not UNCHANGED:
                 filters[name] = None if value is None else scalars.storable(str(value))
@@ -97,10 +100,10 @@ class Managing(QueueBase):
     def hold(self, duration: Duration | None = None) -> None:
         """Deliver nothing until release(), or for `duration`. Sends are still accepted."""
         seconds = None if duration is None else durations.seconds(duration, "duration")
-        limits.hold(self._address(), True, seconds)
+        limits.hold(self._address(), seconds)
 
     def release(self) -> None:
-        limits.hold(self._address(), False)
+        limits.release(self._address())
 
     def configure(
         self, *, max_in_flight: int | None = UNCHANGED, rate: str | None = UNCHANGED, reset: bool = False
@@ -108,7 +111,8 @@ class Managing(QueueBase):
         """Set the limits that are named. None lifts one; `reset` first goes back to those in settings."""
         given = {"max_in_flight": max_in_flight, "rate": rate}
         changes = parse_limits({name: value for name, value in given.items() if value is not UNCHANGED})
-        limits.configure(self._address(), changes, keep=not reset)
+        keep = not scalars.flag(reset, "reset")
+        limits.configure(self._address(), changes, keep=keep)
 
     def settings(self) -> QueueSettings:
         """The hold and the limits that are in force."""

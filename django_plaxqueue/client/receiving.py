@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -9,8 +10,10 @@ from typing import Any, TypeVar
 from django_plaxqueue import conf
 from django_plaxqueue.client.base import QueueBase
 from django_plaxqueue.client.job import ID, TOKEN, ReceivedJob
-from django_plaxqueue.client.twins import shared
-from django_plaxqueue.client.waiting import Stop, Timer, await_for, wait_for
+from django_plaxqueue.client.settling import describe
+from django_plaxqueue.client.twins import clean_up, shared
+from django_plaxqueue.client.waiting import NotYet, Stop, Timer, await_for, wait_for
+from django_plaxqueue.store import rollups
 from django_plaxqueue.store.claim import Request, claim
 from django_plaxqueue.store.database import in_transaction
 from django_plaxqueue.store.settle import Action, Outcome, settle
@@ -48,30 +51,39 @@ class Receiving(QueueBase):
         return await self._await(partial(self._areceive, self._request(max, lease)), wait_seconds(wait))
 
     def _request(self, count: int, lease: Duration) -> Request:
-        return Request(scalars.whole(count, "max", 1, conf.settings().max_receive), durations.lease(lease))
+        most = conf.settings().max_receive
+        return Request(scalars.whole(count, "max (see setting MAX_RECEIVE)", 1, most), durations.lease(lease))
 
     def _wait(self, attempt: Callable[[], list[T]], seconds: float, stop: Stop | None = None) -> list[T]:
-        return wait_for(self._address(), attempt, Timer(seconds, stop)) if seconds else attempt()
+        return wait_for(self._address(), attempt, Timer(seconds, stop)) if seconds else attempt() or []
 
     async def _await(
-        self, attempt: Callable[[], Awaitable[list[T]]], seconds: float, stop: Stop | None = None
+        self,
+        attempt: Callable[[], Awaitable[list[T]]],
+        seconds: float,
+        stop: Stop | None = None,
+        *,
+        in_line: bool = True,
     ) -> list[T]:
         if not seconds:
-            return await attempt()
-        return await await_for(await shared(self._address), attempt, Timer(seconds, stop))
+            return await attempt() or []
+        return await await_for(await shared(self._address), attempt, Timer(seconds, stop), in_line=in_line)
 
     def _claim(self, address: Address, request: Request) -> Jobs:
         """Claim any number of jobs. One whose body will not decode is failed, and left out."""
+        rollups.now_and_then(address.using)
         jobs: Jobs = []
-        wanted = request.count
+        failed: set[int] = set()
         while True:
-            size = min(wanted - len(jobs), scalars.MAX_BATCH)
-            rows = claim(address, Request(size, request.lease, free=request.free)).rows
-            batch = [ReceivedJob(address, row, self.codec) for row in rows]
-            good = batch if self.codec is None else [job for job in batch if _decodes(job)]
-            jobs += good
-            if len(jobs) == wanted or len(good) == len(rows) < size:
-                return jobs
+            size = min(request.count - len(jobs), scalars.MAX_BATCH)
+            found = claim(address, Request(size, request.lease, free=request.free))
+            batch = [ReceivedJob(address, row, self.codec) for row in found.rows]
+            bad = set() if self.codec is None else {job.id for job in batch if not _decodes(job)}
+            jobs += [job for job in batch if job.id not in bad]
+            # A job fails here twice only if its lease is shorter than its decoding, and would for ever.
+            if len(jobs) == request.count or bad & failed or (not bad and len(batch) < size):
+                return NotYet(found.wait) if found.limited and not jobs else jobs
+            failed |= bad
 
     def _receive(self, request: Request) -> Jobs:
         def attempt(address: Address) -> Jobs:
@@ -81,14 +93,26 @@ class Receiving(QueueBase):
         return self.locator.call(self.name, attempt)
 
     async def _areceive(self, request: Request) -> Jobs:
-        attempt = asyncio.ensure_future(shared(partial(self._receive, request)))
+        # A claim goes on in its thread after a cancellation, when nobody is left to want what it finds.
+        claiming, abandoned = threading.Lock(), threading.Event()
+        jobs: Jobs = []
+
+        def attempt() -> Jobs:
+            nonlocal jobs
+            with claiming:
+                if not abandoned.is_set():
+                    jobs = self._receive(request)
+                return jobs
+
+        def give_back() -> None:
+            with claiming:
+                settle_all(jobs, "release")
+
         try:
-            return await asyncio.shield(attempt)
+            return await shared(attempt)
         except asyncio.CancelledError:
-            # The claim goes on in its thread, and nobody is left to want what it finds.
-            await asyncio.wait([attempt])
-            if not attempt.cancelled() and not attempt.exception():
-                await shared(partial(settle_all, attempt.result(), "release"))
+            abandoned.set()
+            await clean_up(give_back)
             raise
 
 
@@ -96,6 +120,6 @@ def _decodes(job: ReceivedJob) -> bool:
     try:
         job.body  # noqa: B018
     except Exception as error:
-        job.retry(error=error)
+        settle_all([job], "retry", **describe(error))
         return False
     return True

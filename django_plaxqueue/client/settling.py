@@ -1,8 +1,8 @@
 """Settling by receipt."""
 
 import traceback
-from collections.abc import Iterable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from django_plaxqueue import conf
 from django_plaxqueue.client.base import QueueBase
@@ -10,6 +10,7 @@ from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument, LeaseExpired, PlaxQueueError, ReceiptMismatch
 from django_plaxqueue.store import leases
 from django_plaxqueue.store.settle import Action, Outcome, settle
+from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import bodies, durations, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.receipts import split
@@ -45,6 +46,18 @@ def encode_progress(done: float, total: float | None, message: str | None) -> st
     return bodies.encode({"done": done, "total": total, "message": text}, scalars.MAX_ERROR)
 
 
+def _ack_all(address: Address, waiting: list[tuple[int, str]]) -> set[tuple[int, str]]:
+    """Ack these ids and tokens, and return those that were live."""
+    acked: set[tuple[int, str]] = set()
+    # The store answers with ids, so a second receipt for the same job goes in a second round.
+    while waiting:
+        tokens = dict(waiting)
+        changed = settle(address, "ack", [Outcome(*claim) for claim in sorted(tokens.items())])
+        acked |= {(id, tokens[id]) for id in changed}
+        waiting = [(id, token) for id, token in waiting if id not in changed and tokens[id] != token]
+    return acked
+
+
 class Settling(QueueBase):
     """Only the live receipt has any effect. Any other raises ReceiptMismatch or LeaseExpired."""
 
@@ -76,31 +89,22 @@ class Settling(QueueBase):
     def heartbeat(self, receipt: str, extend: Duration | None = None) -> None:
         """End the lease `extend` from now (by default its first length), and never sooner than before."""
         seconds = None if extend is None else durations.lease(extend, "extend")
-        claim = self._parse(receipt)
-        if not leases.heartbeat(self._address(), *claim, seconds):
-            self._refuse(claim)
+        self._change(receipt, lambda address, id, token: leases.heartbeat(address, id, token, seconds))
 
     def progress(
         self, receipt: str, done: float, total: float | None = None, message: str | None = None
     ) -> None:
         """Record how far the job has got."""
-        text, claim = encode_progress(done, total, message), self._parse(receipt)
-        if not leases.progress(self._address(), *claim, text):
-            self._refuse(claim)
+        text = encode_progress(done, total, message)
+        self._change(receipt, lambda address, id, token: leases.progress(address, id, token, text))
 
     def ack_batch(self, receipts: Iterable[str]) -> list[str]:
         """Ack the live receipts in one statement, and return the others."""
         if isinstance(receipts, str) or not isinstance(receipts, Iterable):
             raise InvalidArgument("ack_batch() takes a list of receipts. For one, use ack().")
         given = [(receipt, split(receipt)) for receipt in receipts]
-        waiting = list(dict.fromkeys(claim for _, claim in given if claim))
-        address, acked = self._address(), set()
-        # The store answers with ids, so a second receipt for the same job goes in a second round.
-        while waiting:
-            tokens = dict(waiting)
-            changed = settle(address, "ack", [Outcome(*claim) for claim in sorted(tokens.items())])
-            acked |= {(id, tokens[id]) for id in changed}
-            waiting = [(id, token) for id, token in waiting if id not in changed and tokens[id] != token]
+        claims = [claim for _, claim in given if claim]
+        acked = self.locator.change(self.name, lambda address: _ack_all(address, claims))
         return [receipt for receipt, claim in given if claim not in acked]
 
     aack = twin(ack)
@@ -114,17 +118,19 @@ class Settling(QueueBase):
     aack_batch = twin(ack_batch)
 
     def _settle(self, action: Action, receipt: str, **fields: Any) -> None:
-        claim = self._parse(receipt)
-        if not settle(self._address(), action, [Outcome(*claim, **fields)]):
-            self._refuse(claim)
+        self._change(
+            receipt, lambda address, id, token: settle(address, action, [Outcome(id, token, **fields)])
+        )
 
-    def _parse(self, receipt: str) -> tuple[int, str]:
-        if claim := split(receipt):
-            return claim
-        raise ReceiptMismatch("This is not a receipt that a receive gave out.")
-
-    def _refuse(self, claim: tuple[int, str]) -> NoReturn:
-        if leases.standing(self._address(), [Outcome(*claim)])[claim] == "expired":
+    def _change(self, receipt: str, change: Callable[[Address, int, str], object]) -> None:
+        """Make a fenced change, which returns something false if the fence stopped it."""
+        if not (claim := split(receipt)):
+            raise ReceiptMismatch(
+                "This is not a receipt that a receive gave out. A job from take() has none."
+            )
+        if self.locator.change(self.name, lambda address: change(address, *claim)):
+            return
+        if leases.standing(self.locator.assumed(self.name), [Outcome(*claim)])[claim] == "expired":
             raise LeaseExpired(f"The lease on job {claim[0]} ran out. Use a longer lease, or heartbeat().")
         raise ReceiptMismatch(
             f"This is not the live receipt of job {claim[0]} in queue {self.name}. "

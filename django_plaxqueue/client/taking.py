@@ -1,7 +1,7 @@
 """take() and process(): jobs that finish in the same transaction as their work."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ from asgiref.sync import async_to_sync
 from django.db import OperationalError, connections
 from django.db.transaction import atomic
 
+from django_plaxqueue.client.job import ReceivedJob
 from django_plaxqueue.client.receiving import (
     Jobs,
     Receiving,
@@ -19,7 +20,7 @@ from django_plaxqueue.client.receiving import (
 from django_plaxqueue.client.settling import describe
 from django_plaxqueue.client.twins import shared
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store.claim import Request
+from django_plaxqueue.store.claim import AT, Request
 from django_plaxqueue.store.database import is_conflict, transaction
 from django_plaxqueue.store.settle import KEEP_PLACE
 from django_plaxqueue.store.statements import Address
@@ -70,7 +71,7 @@ class Taking(Receiving):
     ) -> Any:
         """As process(). `fn` may be sync or async."""
         attempt = self._processor(fn, max, retries, retry_on)
-        return next(iter(await self._await(lambda: shared(attempt), wait_seconds(wait))), None)
+        return next(iter(await self._await(lambda: shared(attempt), wait_seconds(wait), in_line=False)), None)
 
     def _take(self, count: int) -> Jobs:
         def attempt(address: Address) -> Jobs:
@@ -80,7 +81,9 @@ class Taking(Receiving):
                 # A body must decode before its job may be marked done.
                 jobs = self._claim(address, Request(count, None if self.codec is None else UNSEEN_LEASE))
                 settle_all(jobs, "ack")
-                return jobs
+            for job in jobs:
+                _show_as_taken(job)
+            return jobs
 
         return self.locator.call(self.name, attempt)
 
@@ -90,7 +93,6 @@ class Taking(Receiving):
         """Check the arguments of process(), and return its attempt: [what fn returned], or []."""
         if not callable(fn):
             raise InvalidArgument("process() takes a function of a list of jobs.")
-        call = async_to_sync(fn) if inspect.iscoroutinefunction(fn) else fn
         request = Request(scalars.whole(count, "max", 1), UNSEEN_LEASE)
         tries, retried = scalars.whole(retries, "retries", 0) + 1, exception_classes(retry_on, "retry_on")
 
@@ -98,7 +100,7 @@ class Taking(Receiving):
             address, failure = self._address(), None
             require_no_transaction(address.using, "process()")
             for _ in range(tries):
-                results, error = self._process_once(address, request, call)
+                results, error = self._process_once(address, request, fn)
                 if results:
                     return results
                 failure = error or failure
@@ -106,31 +108,44 @@ class Taking(Receiving):
                     break
             if failure:
                 raise failure
-            return []
+            return results
 
         return attempt
 
     def _process_once(
-        self, address: Address, request: Request, fn: Callable[[Jobs], T]
-    ) -> tuple[list[T], Exception | None]:
+        self, address: Address, request: Request, fn: Callable[[Jobs], Any]
+    ) -> tuple[list[Any], Exception | None]:
         while True:
             jobs = None
             try:
                 with atomic(address.using):
                     jobs = self._claim(address, request)
-                    return _call_and_settle(jobs, fn) if jobs else ([], None)
+                    return _call_and_settle(jobs, fn) if jobs else (jobs, None)
             except OperationalError as error:
                 # Above read committed a claim can conflict with another. Nothing has run yet.
                 if jobs is not None or not is_conflict(error):
                     raise
 
 
-def _call_and_settle(jobs: Jobs, fn: Callable[[Jobs], T]) -> tuple[list[T], Exception | None]:
+def _show_as_taken(job: ReceivedJob) -> None:
+    row = list(job._row)
+    row[AT["status"]], row[AT["completed_at"]] = "done", row[AT["started_at"]]
+    row[AT["token"]] = row[AT["lease_until"]] = None
+    job._row = tuple(row)
+
+
+async def _awaited(result: Awaitable[T]) -> T:
+    return await result
+
+
+def _call_and_settle(jobs: Jobs, fn: Callable[[Jobs], Any]) -> tuple[list[Any], Exception | None]:
     using = jobs[0]._address.using
     try:
         # The claim is outside this savepoint, so the jobs stay locked until the charge commits.
         with atomic(using):
             result = fn(list(jobs))
+            if inspect.isawaitable(result):
+                result = async_to_sync(_awaited)(result)
             connections[using].check_constraints()
     except Exception as error:
         settle_all(jobs, "retry", delay=KEEP_PLACE, **describe(error))

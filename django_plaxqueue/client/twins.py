@@ -1,5 +1,6 @@
 """Async twins. They run the sync code in a thread; only waiting is natively async."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
@@ -39,6 +40,15 @@ async def shared(function: Callable[[], R]) -> R:
     if SyncToAsync.thread_sensitive_context.get(None) and not getattr(AsyncToSync.executors, "current", None):
         return await sync_to_async(_on_shared_thread, thread_sensitive=False, executor=_shared)(function)
     return await sync_to_async(function)()
+
+
+async def clean_up(function: Callable[[], object]) -> None:
+    """Run a function even if this task is cancelled meanwhile. It may then run twice."""
+    try:
+        await shared(function)
+    except asyncio.CancelledError:
+        await asyncio.shield(shared(function))
+        raise
 
 
 def _on_shared_thread(function: Callable[[], R]) -> R:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from django_plaxqueue.signals import wait_started
 from django_plaxqueue.store.database import models
@@ -19,12 +19,22 @@ T = TypeVar("T")
 POLL = 1.0
 #: How often a wait looks at its stop event.
 STOP_CHECK = 0.05
+#: No notification says that a limited queue has room again, so it is polled more often.
+LIMITED_POLL = 0.1
 
 
+@runtime_checkable
 class Stop(Protocol):
     """A threading.Event or an asyncio.Event."""
 
     def is_set(self) -> bool: ...
+
+
+class NotYet(list[T]):
+    """An attempt's empty result, where a limit held jobs back."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.seconds = LIMITED_POLL if seconds is None else seconds
 
 
 class Timer:
@@ -40,9 +50,9 @@ class Timer:
     def stopped(self) -> bool:
         return self.stop is not None and self.stop.is_set()
 
-    def begin_pause(self) -> bool:
-        now = time.monotonic()
-        self.next_try = now + (QUIET if self.notified else POLL)
+    def begin_pause(self, found: object) -> bool:
+        now, longest = time.monotonic(), QUIET if self.notified else POLL
+        self.next_try = now + (min(found.seconds, longest) if isinstance(found, NotYet) else longest)
         return now < self.deadline and not self.stopped
 
     def left(self, polls: bool = True) -> float:
@@ -57,7 +67,7 @@ def wait_for(address: Address, attempt: Callable[[], list[T]], timer: Timer) -> 
     """The first list that `attempt` returns which is not empty, or [] when the time is up."""
     event = threading.Event()
     with watching(address, Watch(lambda payload: event.set())):
-        while not (found := attempt()) and timer.begin_pause():
+        while not (found := attempt()) and timer.begin_pause(found):
             wait_started.send(models.Job, queue=address.queue)
             while (left := timer.left()) and not event.wait(left):
                 pass
@@ -65,19 +75,22 @@ def wait_for(address: Address, attempt: Callable[[], list[T]], timer: Timer) -> 
             event.clear()
             if timer.stopped:
                 break
-        return found
+        return found or []
 
 
-async def await_for(address: Address, attempt: Callable[[], Awaitable[list[T]]], timer: Timer) -> list[T]:
+async def await_for(
+    address: Address, attempt: Callable[[], Awaitable[list[T]]], timer: Timer, *, in_line: bool = True
+) -> list[T]:
+    """As wait_for(). Of the waits `in_line` only one tries at a time, so their attempts must be quick."""
     loop, event = asyncio.get_running_loop(), asyncio.Event()
 
     def wake(payload: str) -> None:
         with suppress(RuntimeError):  # The loop was closed with this wait still in it.
             loop.call_soon_threadsafe(event.set)
 
-    watch = Watch(wake, in_line=True)
+    watch = Watch(wake, in_line=in_line)
     with watching(address, watch):
-        while not (found := await attempt()) and timer.begin_pause():
+        while not (found := await attempt()) and timer.begin_pause(found):
             if wait_started.has_listeners(models.Job):
                 await wait_started.asend(models.Job, queue=address.queue)
             while (left := timer.left(polls=watch.leads)) and not event.is_set():
@@ -88,4 +101,4 @@ async def await_for(address: Address, attempt: Callable[[], Awaitable[list[T]]],
             event.clear()
             if timer.stopped:
                 break
-        return found
+        return found or []

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Mapping
 
-from django.db import connections
+from django.db import DatabaseError, connections
 
 from django_plaxqueue.signals import job_dead
-from django_plaxqueue.store.database import models
+from django_plaxqueue.store.database import in_transaction, models
 from django_plaxqueue.store.read import records
 from django_plaxqueue.store.statements import Address
 
@@ -27,10 +27,14 @@ def announce(address: Address, dead: Mapping[int, BaseException | None]) -> None
             )
             job_dead.send_robust(models.Job, job=job, using=address.using)
 
-    connection = connections[address.using]
     if not dead:
         return
-    if connection.in_atomic_block or connection.get_autocommit():
+    connection = connections[address.using]
+    if connection.in_atomic_block and in_transaction(address.using):
         connection.on_commit(report, robust=True)
-    else:
-        report()  # Django has no commit hook under manual transaction management.
+        return
+    # It has committed, or no commit hook would ever run: in a TestCase, or under manual management.
+    try:
+        report()
+    except DatabaseError:
+        logger.exception("Jobs %s in queue %s are dead, and could not be read.", list(dead), address.queue)

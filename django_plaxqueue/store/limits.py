@@ -24,7 +24,10 @@ def _upsert(column: str, value: str, update: str = "") -> str:
         ON CONFLICT (primitive_id, queue) DO UPDATE SET ({column}) = ROW({update or value}) RETURNING id"""
 
 
-HOLD = audited(_upsert("held, held_until", f"%(held)s, {from_now('%(seconds)s::float8')}"))
+HOLD = audited(_upsert("held, held_until", f"true, {from_now('%(seconds)s::float8')}"))
+RELEASE = audited(
+    f"UPDATE plaxqueue_queue_state SET held = false, held_until = NULL WHERE {HERE} AND {HELD} RETURNING id"
+)
 CONFIGURE = audited(
     _upsert(
         "limits", "%(detail)s::jsonb", "CASE WHEN %(keep)s THEN old.limits ELSE '{}' END || excluded.limits"
@@ -51,11 +54,15 @@ class QueueSettings:
     rate: str | None
 
 
-def hold(address: Address, held: bool, seconds: float | None = None) -> None:
+def hold(address: Address, seconds: float | None) -> None:
     detail = None if seconds is None else json.dumps({"seconds": seconds})
-    action = "hold" if held else "release_hold"
-    execute(address.using, HOLD, address.params(held=held, seconds=seconds, action=action, detail=detail))
+    execute(address.using, HOLD, address.params(seconds=seconds, action="hold", detail=detail))
     notify.wake(address)
+
+
+def release(address: Address) -> None:
+    if execute(address.using, RELEASE, address.params(action="release_hold", detail=None)):
+        notify.wake(address)
 
 
 def configure(address: Address, changes: dict[str, Any], *, keep: bool) -> None:

@@ -59,7 +59,11 @@ class Listener(threading.Thread):
     def deliver(self, payload: str) -> None:
         with _lock:
             topics = _watches.get(self.using, {})
-            for topic in (payload.rpartition(" ")[0], "") if payload else topics:
+            named = payload.rpartition(" ")[0]
+            # The queue "*" stands for every queue of its primitive.
+            wide = not named or named.endswith("*")
+            prefix = named.removesuffix("*")
+            for topic in [t for t in topics if not t or t.startswith(prefix)] if wide else (named, ""):
                 for watch in topics.get(topic, ()):
                     if watch.leads:
                         watch.wake(payload)

@@ -7,13 +7,14 @@ from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from django.db.models import BooleanField, QuerySet
+from django.db.models import BooleanField, F, QuerySet
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
+from django.db.models.lookups import GreaterThan
 
 from django_plaxqueue.errors import InvalidArgument, NotFound
 from django_plaxqueue.store.database import compiled, execute, models, table
-from django_plaxqueue.store.statements import Address
+from django_plaxqueue.store.statements import Address, array
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.records import RECORD_FIELDS, ArchivedRecord, Page, Record
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from django_plaxqueue.models.job import JobQuerySet
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_BAD_CURSOR = "after must be the `next` of an earlier page of this listing."
 
 
 class Count(NamedTuple):
@@ -41,12 +43,15 @@ def records(queryset: QuerySet[Any]) -> list[Record]:
     return [Record(*row) for row in queryset.values_list(*RECORD_FIELDS)]
 
 
-def by_index(scope: "JobQuerySet", status: str) -> list["JobQuerySet"]:
-    """The jobs of one status, in parts that each match one index."""
+def by_index(scope: "JobQuerySet", status: str, priorities: range | None = None) -> list["JobQuerySet"]:
+    """The jobs of one status, in parts that each match one index. Ready ones can be of some priorities."""
     if status != "ready":
         return [scope.filter(status=status)]
-    in_line = scope.in_line().order_by()
-    return [in_line.filter(is_task=False), in_line.filter(is_task=True), scope.filter(parked=True)]
+    in_line, parked = scope.in_line(), scope.filter(parked=True)
+    if priorities is not None:
+        in_line = scope.in_line(f"(SELECT '{array(-each for each in priorities)}'::int[])::int[]")
+        parked = parked.filter(priority__gte=priorities.start, priority__lt=priorities.stop)
+    return [in_line.order_by().filter(is_task=False), in_line.order_by().filter(is_task=True), parked]
 
 
 def count(scope: "JobQuerySet") -> Count:
@@ -69,38 +74,41 @@ def get(scope: "JobQuerySet", id: int) -> Record:
 
 def page(scope: "JobQuerySet", status: str | None, limit: int, after: object) -> Page[Record]:
     """Ready jobs in the order of delivery, finished ones as they finished, and any others by id."""
+    key: tuple[str, ...]
     order: tuple[Any, ...]
     if status == "ready":
-        order, parts = (models.job.RANK, "run_at", "id"), by_index(scope, status)
-        if after is not None:
-            priority, time, id = read_cursor(after, 3)
-            parts = [
-                *(past(part.filter(priority=priority), "run_at", time, id) for part in parts),
-                *(part.filter(priority__lt=priority) for part in parts),
-            ]
+        key, order = ("priority", "run_at", "id"), (models.job.RANK, "run_at", "id")
+        parts = by_index(scope, status) if after is None else _ready_past(scope, *read_cursor(after, 3))
     elif status in ("done", "dead"):
-        order, parts = ("completed_at", "id"), by_index(scope, status)
-        if after is not None:
-            parts = [past(parts[0], "completed_at", *read_cursor(after, 2))]
+        key = order = ("completed_at", "id")
+        parts = by_index(scope if after is None else past(scope, key[0], *read_cursor(after, 2)), status)
     else:
-        statuses = [status] if status else scalars.STATUSES
-        order, parts = ("id",), [reduce(or_, (part for s in statuses for part in by_index(scope, s)))]
+        # Leased jobs are few, so sorting them beats walking the primary key. For all statuses
+        # at once there is no index in this order, and the planner has to choose between the two.
+        key, order = ("id",), (F("id") + 0 if status else F("id"),)
         if after is not None:
-            parts = [parts[0].filter(id__gt=read_cursor(after, 1)[0])]
+            scope = scope.filter(GreaterThan(order[0], read_cursor(after, 1)[0]))
+        statuses = [status] if status else scalars.STATUSES
+        parts = [reduce(or_, (part for each in statuses for part in by_index(scope, each)))]
 
-    first, *rest = (part.order_by(*order).values("id")[: limit + 1] for part in parts)
-    ids = compiled(first.union(*rest, all=True) if rest else first)
+    # A limit that the planner cannot see makes it prefer an index to a sort, whatever its statistics say.
+    size = f"(SELECT {limit + 1})" if status else limit + 1
+    firsts = (f"{compiled(part.order_by(*order).values('id'))} LIMIT {size}" for part in parts)
+    ids = " UNION ALL ".join(f"(SELECT id FROM ({sql}) AS part LIMIT {limit + 1})" for sql in firsts)
     chosen = RawSQL(f"id = ANY(ARRAY({ids}))", (), BooleanField())
     found = records(jobs(scope.db).filter(chosen).order_by(*order)[: limit + 1])
     if len(found) <= limit:
         return Page(found, None)
-    last = found[limit - 1]
-    key: Sequence[Any] = (last.id,)
-    if status == "ready":
-        key = (last.priority, last.run_at, last.id)
-    elif status in ("done", "dead"):
-        key = (last.completed_at, last.id)
-    return Page(found[:limit], write_cursor(key))
+    return Page(found[:limit], write_cursor([getattr(found[limit - 1], name) for name in key]))
+
+
+def _ready_past(scope: "JobQuerySet", priority: int, microseconds: int, id: int) -> list["JobQuerySet"]:
+    if priority not in scalars.PRIORITIES:
+        raise InvalidArgument(_BAD_CURSOR)
+    return [
+        *by_index(past(scope, "run_at", microseconds, id), "ready", range(priority, priority + 1)),
+        *by_index(scope, "ready", range(scalars.PRIORITIES.start, priority)),
+    ]
 
 
 def past(scope: "JobQuerySet", column: str, microseconds: int, id: int) -> "JobQuerySet":
@@ -108,13 +116,15 @@ def past(scope: "JobQuerySet", column: str, microseconds: int, id: int) -> "JobQ
     try:
         time = _EPOCH + timedelta(microseconds=microseconds)
     except OverflowError:
-        raise InvalidArgument("after must be the `next` of an earlier page of this listing.") from None
+        raise InvalidArgument(_BAD_CURSOR) from None
     return scope.filter(RawSQL(f"({column}, id) > (%s, %s)", (time, id), BooleanField()))
 
 
 def write_cursor(key: Sequence[int | datetime]) -> str:
     tick = timedelta(microseconds=1)
-    return "_".join(str((p.astimezone(UTC) - _EPOCH) // tick if isinstance(p, datetime) else p) for p in key)
+    return "_".join(
+        str((scalars.aware(part) - _EPOCH) // tick if isinstance(part, datetime) else part) for part in key
+    )
 
 
 def read_cursor(cursor: object, length: int) -> list[int]:
@@ -123,7 +133,7 @@ def read_cursor(cursor: object, length: int) -> list[int]:
     except ValueError:
         numbers = []
     if len(numbers) != length or any(abs(number) > scalars.MAX_ID for number in numbers):
-        raise InvalidArgument("after must be the `next` of an earlier page of this listing.")
+        raise InvalidArgument(_BAD_CURSOR)
     return numbers
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -47,8 +48,8 @@ HOLDERS = {"idempotency_key": "true", "dedupe_key": "status IN ('ready', 'leased
 CHUNK_ROWS = 10_000
 CHUNK_CHARACTERS = 16_000_000
 
-DRAW_IDS = """
-    SELECT array_agg(nextval((SELECT pg_get_serial_sequence('plaxqueue_job', 'id')::regclass)))
+DRAW_IDS = f"""
+    SELECT array_agg(nextval((SELECT pg_get_serial_sequence('plaxqueue_job', 'id')::regclass))), {NOW}
     FROM generate_series(1, %(count)s::int)"""
 
 
@@ -91,13 +92,14 @@ def _send_keyed(address: Address, rows: Sequence[Row], fields: frozenset[str]) -
                 return [Sent(twin, duplicate=True)]
         return [Sent(ids[0])]
 
-    [(ids,)] = execute(address.using, DRAW_IDS, {"count": len(rows)}, replan=False)
+    # Every statement counts from one time, or the jobs would come due in the order of their keys.
+    [(ids, now)] = execute(address.using, DRAW_IDS, {"count": len(rows)}, replan=False)
     pending = sorted(({**row, "id": id} for row, id in zip(rows, ids, strict=True)), key=_key)
     results: dict[int, Sent] = {}
     # A twin can finish between the insert and the look-up. Its entry is then sent again.
     while pending:
         for chunk in _chunks(pending):
-            results.update((id, Sent(id)) for id in _insert(address, chunk, fields | {"id"}))
+            results.update((id, Sent(id)) for id in _insert(address, chunk, fields | {"id"}, now=now))
             refused = [row for row in chunk if row["id"] not in results]
             twins = _twins(address, refused)
             results.update((row["id"], Sent(twins[_key(row)], True)) for row in refused if _key(row) in twins)
@@ -132,9 +134,13 @@ def _chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
 
 
 def _insert(
-    address: Address, rows: Sequence[Row], fields: frozenset[str], payload: str | None = None
+    address: Address,
+    rows: Sequence[Row],
+    fields: frozenset[str],
+    payload: str | None = None,
+    now: datetime | None = None,
 ) -> list[int]:
-    params = address.params(payload=payload)
+    params = address.params(payload=payload, now=now)
     if len(rows) == 1:
         params.update(dict.fromkeys(fields), **DEFAULTS)
         params.update(rows[0])
@@ -163,9 +169,10 @@ def _statement(fields: frozenset[str], many: bool) -> str:
         values = {name: f"%({name})s::{FIELDS[name]}" for name in names}
 
     values["body"] += "::json"
-    if "delay" in values or "run_at" in values:
-        delayed = from_now(values.pop("delay", "NULL::float8"))
-        values["run_at"] = f"coalesce({values.get('run_at', 'NULL')}, {delayed}, {NOW})"
+    if not fields.isdisjoint(("id", "delay", "run_at")):
+        now = "%(now)s::timestamptz" if "id" in fields else NOW
+        delayed = from_now(values.pop("delay", "NULL::float8")).replace(NOW, now)
+        values["run_at"] = f"coalesce({values.get('run_at', 'NULL')}, {delayed}, {now})"
     if "task" in values:
         values["is_task"] = f"{values['task']} IS NOT NULL"
     keys = ""

@@ -35,7 +35,8 @@ def encode(value: object, limit: int, what: str = "body") -> str:
         ) from None
     except ValueError as error:
         raise InvalidArgument(
-            f"The {what} is not JSON ({error}). Pass None or text in place of NaN, infinity or a cycle."
+            f"The {what} is not JSON ({error}). Pass None or text in place of NaN, infinity, "
+            "a cycle or a number of thousands of digits."
         ) from None
     if size > limit:
         raise BodyTooLarge(

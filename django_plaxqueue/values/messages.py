@@ -7,6 +7,7 @@ from typing import Any
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration
+from django_plaxqueue.values.scalars import PRIORITIES
 
 DEFAULT_MAX_ATTEMPTS = 10
 
@@ -37,10 +38,10 @@ def options(message: Message) -> dict[str, Any]:
     elif message.run_at is not None:
         found["run_at"] = scalars.instant(message.run_at, "run_at")
     if message.priority != 0 or type(message.priority) is not int:
-        found["priority"] = scalars.whole(message.priority, "priority", -100, 100)
+        found["priority"] = scalars.whole(message.priority, "priority", PRIORITIES[0], PRIORITIES[-1])
     if message.max_attempts is None:
         found["max_attempts"] = None
-    elif message.max_attempts != DEFAULT_MAX_ATTEMPTS:
+    elif message.max_attempts != DEFAULT_MAX_ATTEMPTS or type(message.max_attempts) is not int:
         found["max_attempts"] = scalars.whole(message.max_attempts, "max_attempts", 1)
     if message.idempotency_key is not None:
         if message.dedupe_key is not None:

@@ -16,6 +16,7 @@ DEFAULT_NAME = "default"
 DEFAULT_PRIMITIVE = UUID("00000000-0000-4000-8000-000000000000")
 
 STATUSES = ("ready", "leased", "done", "dead")
+PRIORITIES = range(-100, 101)
 MAX_BATCH = 1000
 MAX_INT = 2**31 - 1
 MAX_ID = 2**63 - 1
@@ -28,9 +29,10 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 def show(value: object) -> str:
     """A short, escaped form of a value, for an error message."""
-    if isinstance(value, int) and value.bit_length() > 200:
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # Python will not write out an integer of thousands of digits.
         return "a huge number"
-    return reprlib.repr(value)
 
 
 def name(value: object, what: str) -> str:
@@ -38,18 +40,25 @@ def name(value: object, what: str) -> str:
         raise InvalidArgument(
             f"A {what} name is 1 to 80 ASCII letters, digits, '-' and '_', not {show(value)}."
         )
-    return value
+    return _plain(value)
 
 
 def key(value: object, what: str) -> str:
-    if isinstance(value, UUID) or (type(value) is int and value.bit_length() < 1000):
+    if isinstance(value, UUID):
         value = str(value)
+    elif isinstance(value, int) and not isinstance(value, bool) and value.bit_length() < 1000:
+        value = str(int(value))
     if not isinstance(value, str) or not 0 < len(value) <= MAX_KEY or _UNSTORABLE.search(value):
         raise InvalidArgument(
             f"{what} must be an int, a UUID, or text of 1 to {MAX_KEY} characters "
             f"without NUL or lone surrogates, not {show(value)}."
         )
-    return value
+    return _plain(value)
+
+
+def _plain(text: str) -> str:
+    """The text itself. An enum's member would be formatted as its name."""
+    return str.__str__(text)
 
 
 def whole(value: object, what: str, low: int, high: int = MAX_INT) -> int:
@@ -89,9 +98,14 @@ def instant(value: object, what: str) -> datetime:
     # The years at either end overflow once they are moved to another time zone.
     if not isinstance(value, datetime) or not 1 < value.year < 9999:
         raise InvalidArgument(f"{what} must be a datetime in the years 2 to 9998, not {show(value)}.")
+    if settings.USE_TZ and timezone.is_naive(value):
+        raise InvalidArgument(f"{what} has no time zone: pass an aware datetime.")
+    return aware(value)
+
+
+def aware(value: datetime) -> datetime:
+    """A time from the site's ORM, in UTC."""
     if timezone.is_naive(value):
-        if settings.USE_TZ:
-            raise InvalidArgument(f"{what} has no time zone: pass an aware datetime.")
         value = timezone.make_aware(value, timezone.get_default_timezone())
     return value.astimezone(UTC)
 
