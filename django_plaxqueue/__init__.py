@@ -14,6 +14,9 @@ from django_plaxqueue.client.primitive import list_primitives as list_primitives
 from django_plaxqueue.client.queue import Queue as Queue
 from django_plaxqueue.client.queue import get_queue as get_queue
 from django_plaxqueue.store.statements import acting_as as acting_as
+from django_plaxqueue.task_tools import aenqueue_many as aenqueue_many
+from django_plaxqueue.task_tools import enqueue_many as enqueue_many
+from django_plaxqueue.task_tools import task_options as task_options
 from django_plaxqueue.values.messages import Message as Message
 from django_plaxqueue.values.records import Record as Record
 from django_plaxqueue.version import VERSION

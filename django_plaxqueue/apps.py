@@ -2,7 +2,7 @@ from django.apps import AppConfig
 from django.core import checks
 from django.utils.translation import gettext_lazy as _
 
-from django_plaxqueue.checks import check_database, check_settings
+from django_plaxqueue.checks import check_database, check_schedules, check_settings
 
 
 class PlaxQueueConfig(AppConfig):
@@ -13,3 +13,4 @@ class PlaxQueueConfig(AppConfig):
     def ready(self) -> None:
         checks.register(check_settings, "plaxqueue")
         checks.register(check_database, "plaxqueue")
+        checks.register(check_schedules, "plaxqueue")

@@ -1,6 +1,7 @@
 """System checks."""
 
 import difflib
+import traceback
 from typing import Any
 
 from django.core.checks import CheckMessage, Error, Warning
@@ -8,7 +9,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
 from django_plaxqueue import conf
+from django_plaxqueue.client import declarations
 from django_plaxqueue.store.database import write_alias
+from django_plaxqueue.worker.handlers import discover
 
 
 def check_settings(**kwargs: Any) -> list[CheckMessage]:
@@ -41,3 +44,27 @@ def check_database(**kwargs: Any) -> list[CheckMessage]:
             id="plaxqueue.W001",
         )
     ]
+
+
+def check_schedules(**kwargs: Any) -> list[CheckMessage]:
+    if check_settings():
+        return []  # They are reported already, and schedules depend on them.
+    try:
+        discover()
+    except (ImportError, ImproperlyConfigured) as error:
+        hint = traceback.format_exc(limit=-2)
+        return [Error(f"The site's handlers and tasks cannot be loaded: {error}", hint, id="plaxqueue.E006")]
+    found: list[CheckMessage] = []
+    seen: dict[str, object] = {}
+    for each in declarations.declared:
+        where = f"Schedule {each.name!r} in {each.module}"
+        try:
+            definition = each.define()
+        except declarations.OtherBackend as error:
+            found.append(Warning(f"{where}: {error}", id="plaxqueue.W002"))
+        except Exception as error:  # A codec or a task's key function can raise anything.
+            found.append(Error(f"{where}: {error}", id="plaxqueue.E004"))
+        else:
+            if seen.setdefault(each.name, definition) != definition:
+                found.append(Error(f"{where}: Another schedule has that name.", id="plaxqueue.E005"))
+    return found

@@ -29,7 +29,8 @@ SELECT = f"""
 
 POLL = f"""
     WITH touch AS ({TOUCH}), active AS (SELECT name, {_WAIT} AS wait FROM plaxqueue_schedule WHERE {_ACTIVE})
-    SELECT {WINS}, ARRAY(SELECT name::text FROM active WHERE wait <= 0 ORDER BY wait), min(wait) FROM active"""
+    SELECT {WINS}, ARRAY(SELECT name::text FROM active WHERE wait <= 0 ORDER BY wait), min(wait)
+    FROM active"""
 
 DEFINE = audited("""
     INSERT INTO plaxqueue_schedule (name, definition, module, next_at)

@@ -1,0 +1,31 @@
+"""For a site's tests: ageing everything that is stored, which is as good as moving the clock on."""
+
+from django_plaxqueue.store.database import execute
+from django_plaxqueue.store.schedules import CLOCK
+
+_SPAN = "%(seconds)s::float8 * interval '1 second'"
+_TIMES = {
+    "job": ("run_at", "lease_until", "created_at", "updated_at", "started_at", "completed_at"),
+    "archived_job": ("created_at", "archived_at"),
+    "key_check": ("due_at",),
+}
+
+
+def _earlier(*columns: str) -> str:
+    return ", ".join(f"{column} = {column} - {_SPAN}" for column in columns)
+
+
+# Slots are fixed to the calendar, so there it is the schedule's own clock that moves.
+ADVANCE = f"""
+    WITH {", ".join(f"{name} AS (UPDATE plaxqueue_{name} SET {_earlier(*_TIMES[name])})" for name in _TIMES)},
+    queues AS (
+        UPDATE plaxqueue_queue_state SET {_earlier("held_until")}, deliveries = to_jsonb(ARRAY(
+            SELECT jsonb_build_array((entry ->> 0)::float8 - %(seconds)s::float8, entry -> 1)
+            FROM jsonb_array_elements(deliveries) AS entry
+        ))
+    )
+    UPDATE plaxqueue_schedule SET reached_at = {CLOCK} + {_SPAN}, {_earlier("retry_at")}"""
+
+
+def advance(using: str, seconds: float) -> None:
+    execute(using, ADVANCE, {"seconds": seconds})

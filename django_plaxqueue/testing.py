@@ -1,0 +1,149 @@
+"""For a site's own tests: see what was sent, run what is due, and move time on without sleeping."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from datetime import datetime, timedelta
+from itertools import count
+from typing import Any
+from unittest import mock
+
+from django_plaxqueue.client.locator import Locator
+from django_plaxqueue.client.queue import Queue
+from django_plaxqueue.client.schedules import sync_schedules
+from django_plaxqueue.client.sending import Sending
+from django_plaxqueue.client.topics import Published, Topics
+from django_plaxqueue.client.twins import twin
+from django_plaxqueue.store import read, time_travel
+from django_plaxqueue.store.database import write_alias
+from django_plaxqueue.store.send import Row, Sent
+from django_plaxqueue.values import durations, scalars
+from django_plaxqueue.values.durations import Duration
+from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
+from django_plaxqueue.values.records import Record
+from django_plaxqueue.worker.handlers import discover
+
+__tracebackhide__ = __unittest = True  # A failed assertion points at the test, not at this file.
+
+
+@dataclass(frozen=True, slots=True)
+class SentJob:
+    """A send, an enqueue or a publish. The body is the JSON value, as a handler would get it."""
+
+    id: int
+    body: Any
+    queue: str | None = None
+    task: str | None = None
+    topic: str | None = None
+    delay: timedelta | None = None
+    run_at: datetime | None = None
+    priority: int = 0
+    max_attempts: int | None = DEFAULT_MAX_ATTEMPTS
+    idempotency_key: str | None = None
+    dedupe_key: str | None = None
+    concurrency_key: str | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def args(self) -> list[Any] | None:
+        return self.body["args"] if self.task else None
+
+    @property
+    def kwargs(self) -> dict[str, Any] | None:
+        return self.body["kwargs"] if self.task else None
+
+
+_FIELDS = tuple(each.name for each in fields(SentJob))
+
+
+class Outbox(list[SentJob]):
+    """Jobs in the order sent. An assertion takes any attributes of SentJob, and returns the matches."""
+
+    def assert_sent(self, queue: str | Queue, *, times: int = 1, **expected: Any) -> list[SentJob]:
+        return self._expect(times, queue=getattr(queue, "name", queue), task=None, **expected)
+
+    def assert_enqueued(self, task: Any, *, times: int = 1, **expected: Any) -> list[SentJob]:
+        return self._expect(times, task=getattr(task, "module_path", task), **expected)
+
+    def assert_published(self, topic: str, *, times: int = 1, **expected: Any) -> list[SentJob]:
+        return self._expect(times, topic=topic, **expected)
+
+    def _expect(self, times: int, **expected: Any) -> list[SentJob]:
+        for name, value in expected.items():
+            # Or a misspelt name would let times=0 pass.
+            scalars.choice(name, "An attribute to compare", (*_FIELDS, "args", "kwargs"))
+            if name == "delay" and isinstance(value, str | int | float):
+                expected[name] = timedelta(seconds=durations.seconds(value, name))
+            elif name == "args" and isinstance(value, tuple):
+                expected[name] = list(value)
+        seen = [{name: getattr(job, name) for name in ("queue", *expected)} for job in self]
+        found = [job for job in self if all(value == getattr(job, name) for name, value in expected.items())]
+        if len(found) != times:
+            listing = "".join(f"\n  {job}" for job in seen[:20])
+            raise AssertionError(
+                f"Expected {times} with {expected}, found {len(found)} among {len(self)}.{listing}"
+            )
+        return found
+
+
+@contextmanager
+def capture() -> Iterator[Outbox]:
+    """Record sends, enqueues and publishes, in every thread, in place of making them. It runs no SQL.
+
+    Input is checked as usual. With no database there are no duplicates, rollbacks or subscribers.
+    """
+    outbox, ids = Outbox(), count(1)
+
+    def record(row: Row, **target: str) -> Sent:
+        values = {name: value for name, value in row.items() if name in _FIELDS}
+        values |= {name: json.loads(row[name]) for name in ("body", "meta") if name in row}
+        if "delay" in row:
+            values["delay"] = timedelta(seconds=row["delay"])
+        if "run_at" in row:
+            values["run_at"] = scalars.site_time(row["run_at"])
+        job = SentJob(next(ids), **values | target)
+        outbox.append(job)
+        return Sent(job.id)
+
+    def send_rows(queue: Sending, rows: Sequence[Row]) -> list[Sent]:
+        return [record(row, queue=queue.name) for row in rows]
+
+    def publish(topics: Topics, topic: str, body: Any, **options: Any) -> Published:
+        checker = Queue(Locator(), scalars.name(topic, "topic"))
+        record(checker.to_row(Message(body, **options)), topic=topic)
+        return Published(0)
+
+    with (
+        mock.patch.object(Sending, "send_rows", send_rows),
+        mock.patch.object(Topics, "publish", autospec=True, side_effect=publish) as checked,
+        mock.patch.object(Topics, "apublish", twin(checked)),
+    ):
+        yield outbox
+
+
+def queued(using: str | None = None) -> Outbox:
+    """The ready jobs in the database, due or not, of every queue and primitive."""
+    return Outbox(
+        map(_from_record, read.records(read.jobs(write_alias(using), status="ready").order_by("id")))
+    )
+
+
+def advance(duration: Duration, using: str | None = None) -> None:
+    """Have this much time pass for delays, backoffs, leases, holds, rates and schedules.
+
+    It ages every job in the database, so it is for tests alone. Python's own clock does not move.
+    """
+    seconds, using = durations.with_unit(duration, "duration"), write_alias(using)
+    discover()
+    sync_schedules(using, partial=True)
+    time_travel.advance(using, seconds)
+
+
+aqueued = twin(queued)
+aadvance = twin(advance)
+
+
+def _from_record(record: Record) -> SentJob:
+    values = {name: getattr(record, name) for name in _FIELDS if hasattr(record, name)}
+    return SentJob(**values, delay=record.run_at - record.created_at or None)
