@@ -4,6 +4,8 @@ import hashlib
 import secrets
 from collections.abc import Iterable
 
+from django.views.decorators.debug import sensitive_variables
+
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument, NotFound, Unauthorized
 from django_plaxqueue.store import tokens as store
@@ -60,6 +62,7 @@ def revoke_token(token_id: int, *, using: str | None = None) -> None:
     store.revoke(alias, found[0])
 
 
+@sensitive_variables("secret")
 def authenticate(secret: str, *, using: str | None = None) -> TokenRecord:
     """The active token that has this secret. Nothing is cached, so a revocation holds at once."""
     if not (found := store.find(write_alias(using), digest=_digest(secret))):

@@ -64,7 +64,7 @@ class Unavailable(PlaxQueueError):
     status = 503
 
 
-def delivered(job: ReceivedJob) -> tuple[Any, ...]:
+def delivered(job: ReceivedJob) -> tuple[int, Any, dict[str, Any], int, int, int | None, str | None]:
     """The fields of a DeliveredJob."""
     return job.id, job.body, job.meta, job.priority, job.attempts, job.max_attempts, job.last_error
 

@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, wraps
 from typing import Any, NoReturn, TypeVar
 
@@ -12,6 +12,7 @@ from django.conf import settings
 from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
+from django.views.decorators.debug import sensitive_variables
 from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
@@ -39,7 +40,7 @@ class Call:
     """One authenticated request, and what its path names."""
 
     token: tokens.TokenRecord
-    secret: str
+    secret: str = field(repr=False)
     access: Access
     path: dict[str, Any]
 
@@ -65,6 +66,7 @@ class Bearer(HttpBearer):
         super().__init__()
         self.scope = scope
 
+    @sensitive_variables()
     def __call__(self, request: HttpRequest) -> Call:
         scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
         if scheme.lower() != "bearer":

@@ -13,7 +13,7 @@ from django_plaxqueue.remote import inputs
 from django_plaxqueue.remote.http.api import PRIMITIVE, QUEUE, Call, route
 from django_plaxqueue.remote.http.managing import Changed, Count
 from django_plaxqueue.remote.inputs import Name
-from django_plaxqueue.remote.outputs import Items, Published
+from django_plaxqueue.remote.outputs import Empty, Items, Published
 from django_plaxqueue.store.census import QueueStats
 from django_plaxqueue.store.primitives import PrimitiveInfo
 from django_plaxqueue.store.snapshots import RestorePreview, SnapshotInfo
@@ -76,7 +76,7 @@ def get_primitive(call: Call) -> PrimitiveInfo:
     return call.primitive.info()
 
 
-@route("DELETE", PRIMITIVE, "manage", slow=True)
+@route("DELETE", PRIMITIVE, "manage", Empty, 409, slow=True)
 def delete_primitive(call: Call) -> None:
     """Remove a primitive with its jobs, archive, snapshots and subscriptions."""
     call.primitive.delete()
@@ -136,7 +136,7 @@ def preview_restore(call: Call, snapshot: Name) -> RestorePreview:
     return call.primitive.preview_restore(snapshot)
 
 
-@route("POST", f"{SNAPSHOT}/restore", "manage", Changed, slow=True)
+@route("POST", f"{SNAPSHOT}/restore", "manage", Changed, 409, slow=True)
 def restore(call: Call, snapshot: Name) -> Changed:
     """Replace all jobs with the snapshot's. Every earlier receipt is void."""
     return Changed(call.primitive.restore(snapshot))

@@ -1,0 +1,31 @@
+from contextlib import contextmanager
+
+from anyio.from_thread import start_blocking_portal
+from mcp import Client
+
+from tests.remote.servers import compact
+
+
+class Agent:
+    """The async client, for sync tests. It checks each result against the tool's output schema."""
+
+    def __init__(self, portal, client):
+        self.portal, self.client = portal, client
+
+    def call(self, tool, arguments, fails):
+        result = self.portal.call(self.client.call_tool, tool, arguments)
+        assert result.is_error == fails, result.content
+        assert compact(result.structured_content) == result.content[0].text
+        return result.structured_content
+
+    def __call__(self, tool, **arguments):
+        return self.call(tool, arguments, fails=False)
+
+    def refusal(self, tool, **arguments):
+        return "{code}: {message}".format(**self.call(tool, arguments, fails=True))
+
+
+@contextmanager
+def connected(parameters):
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(parameters)) as client:
+        yield Agent(portal, client)

@@ -1,0 +1,35 @@
+"""The URLs of the servers that these tests start, and middleware that sites have."""
+
+from django.contrib.auth.decorators import login_not_required
+from django.db import connection, transaction
+from django.http import JsonResponse
+from django.urls import include, path
+from django.utils.deprecation import MiddlewareMixin
+
+from django_plaxqueue.store import listener
+
+
+@login_not_required
+@transaction.non_atomic_requests
+@transaction.non_atomic_requests(using="other")
+def waiting(request):
+    """How many receives are waiting in this process."""
+    with listener._lock:
+        return JsonResponse(sum(map(len, listener._watches.get("default", {}).values())), safe=False)
+
+
+urlpatterns = [
+    path("waiting", waiting),
+    path("queues/", include("django_plaxqueue.urls")),
+    path("other/", include("django_plaxqueue.urls", namespace="other"), {"using": "other"}),
+]
+
+
+def sync_only(get_response):
+    return lambda request: get_response(request)
+
+
+class Querying(MiddlewareMixin):
+    def process_request(self, request):
+        if "X-Query" in request.headers:
+            connection.ensure_connection()
