@@ -1,12 +1,9 @@
 """Running a statement on Django's connection."""
 
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import psycopg
 from django.core.exceptions import ImproperlyConfigured
@@ -14,7 +11,7 @@ from django.db import OperationalError, connections, router
 from django.db.transaction import atomic
 from django.utils.functional import SimpleLazyObject
 
-from django_plaxqueue import conf
+from django_plaxqueue.store import session
 
 if TYPE_CHECKING:
     from django.db.models import QuerySet
@@ -23,21 +20,6 @@ if TYPE_CHECKING:
 else:
     # The client is imported before the app registry is ready, and models cannot be.
     models = SimpleLazyObject(lambda: import_module("django_plaxqueue.models"))
-
-#: A connection that lives for one request is not worth preparing statements on.
-PREPARE_AFTER = 8
-#: A plan made while the table was small is ruinous once it has grown, so plans are renewed.
-PLAN_SECONDS = 2
-
-
-@dataclass(slots=True)
-class Session:
-    statements: int = 0
-    #: The session's settings force index scans, so a plan never goes stale.
-    steady: bool = False
-
-
-sessions: WeakKeyDictionary[psycopg.Connection[Any], Session] = WeakKeyDictionary()
 
 
 def write_alias(using: str | None = None) -> str:
@@ -61,49 +43,13 @@ def execute(
     """Run one statement and return its rows. Pass replan=False where no plan can be a bad one."""
     connection = connection_for(using)
     try:
-        return _execute(connection, sql, params, replan)
+        return session.run(connection, sql, params, replan)
     except OperationalError as error:
         if connection.in_atomic_block or not is_conflict(error) or not connection.get_autocommit():
             raise
     # The database's default isolation is stricter than the statement needs.
     with transaction(using):
-        return _execute(connection, sql, params, replan)
-
-
-def _execute(
-    connection: Any, sql: str, params: Mapping[str, Any] | None, replan: bool
-) -> list[tuple[Any, ...]]:
-    with connection.cursor() as wrapper:
-        raw = connection.connection
-        session = sessions.get(raw) or sessions.setdefault(raw, Session())
-        if replan and not session.steady:
-            sql = f"{sql} -- {int(time.monotonic() / PLAN_SECONDS)}"
-        # Django's own cursor binds on the client. This one sends large values as they are,
-        # reads results in binary and can be prepared, and Django's wrapper still sees it all.
-        wrapper.cursor.close()
-        cursor = wrapper.cursor = psycopg.Cursor(raw)
-        cursor.format = psycopg.pq.Format.BINARY
-        wrapper.execute(sql, params)
-        result = cursor.pgresult
-        rows = cursor.fetchall() if result and result.ntuples else []
-        session.statements += 1
-        if session.statements == PREPARE_AFTER:
-            start_preparing(connection)
-        return rows
-
-
-def start_preparing(connection: Any) -> bool:
-    """Prepare this package's statements from now on, if that is safe. Return whether it is."""
-    raw, options = connection.connection, connection.settings_dict["OPTIONS"]
-    # With these options the site has made the choice, and it would apply to the site's queries too.
-    if not conf.settings().prepare or "prepare_threshold" in options or options.get("server_side_binding"):
-        return False
-    # A pooler, which may hand the next statement to another session, makes up the id that it reports.
-    with connection.wrap_database_errors:
-        direct = bool(raw.execute("SELECT pg_backend_pid()").fetchone()[0] == raw.info.backend_pid)
-    if direct:
-        raw.prepare_threshold, raw.prepared_max = 2, 30
-    return direct
+        return session.run(connection, sql, params, replan)
 
 
 def is_conflict(error: BaseException) -> bool:
@@ -118,7 +64,7 @@ def transaction(using: str) -> Iterator[None]:
     outermost = connection.get_autocommit()
     with atomic(using):
         if outermost:
-            _execute(connection, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", None, False)
+            session.run(connection, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", None, False)
         yield
 
 

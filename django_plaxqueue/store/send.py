@@ -150,9 +150,12 @@ def _insert(
             params[field] = [row.get(field, default) for row in rows]
         # Compact JSON holds no line break, and one text is far cheaper to send than an array.
         params["body"] = "\n".join(params["body"])
-    [(state, ids, _)] = execute(address.using, _statement(fields, len(rows) > 1), params, replan=False)
-    require_open(state, address.primitive)
-    return ids  # type: ignore[no-any-return]
+    while not (found := execute(address.using, _statement(fields, len(rows) > 1), params, replan=False)):
+        # Asking why only now keeps the usual send as small as it can be.
+        require_open(execute(address.using, f"SELECT {STATE}", params)[0][0], address.primitive)
+        if not fields.isdisjoint(HOLDERS):
+            return []
+    return found[0][0]  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=256)
@@ -162,7 +165,7 @@ def _statement(fields: frozenset[str], many: bool) -> str:
     if many:
         arrays = {name: f"%({name})s::{FIELDS[name]}[]" for name in names}
         arrays["body"] = r"string_to_array(%(body)s::text, E'\n')"
-        source = f", unnest({', '.join(arrays.values())}) AS given ({', '.join(names)})"
+        source = f"FROM unnest({', '.join(arrays.values())}) AS given ({', '.join(names)})"
         values = {name: f"given.{name}" for name in names}
     else:
         source = ""
@@ -182,14 +185,10 @@ def _statement(fields: frozenset[str], many: bool) -> str:
     keyed = "" if fields.isdisjoint(HOLDERS) else f"AND {SHARE_LOCK} ON CONFLICT DO NOTHING"
 
     return f"""
-        WITH gate AS MATERIALIZED (SELECT {STATE} AS state),
-        changed AS (
+        WITH changed AS (
             INSERT INTO plaxqueue_job (primitive_id, queue, {", ".join(values)})
-            SELECT {PRIMITIVE}, {QUEUE}, {", ".join(values.values())}
-            FROM gate{source} WHERE state = 'open' {keyed}
+            SELECT {PRIMITIVE}, {QUEUE}, {", ".join(values.values())} {source} WHERE {STATE} = 'open' {keyed}
             RETURNING id{", concurrency_key, priority, run_at" if keys else ""}
-        ),
-        audit AS ({audit("'send'")}){keys}
-        SELECT state, ARRAY(SELECT id FROM changed),
-            CASE WHEN %(payload)s::text IS NOT NULL THEN pg_notify('{notify.CHANNEL}', %(payload)s) END::text
-        FROM gate"""
+        ){keys} {audit("'send'")}
+        RETURNING job_ids,
+            CASE WHEN %(payload)s::text IS NOT NULL THEN pg_notify('{notify.CHANNEL}', %(payload)s) END"""

@@ -115,7 +115,12 @@ def _statement(action: Action, given: str, where: str) -> str:
     returning = f"""job.id, job.status, job.error_type, job.concurrency_key,
         date_part('epoch', job.started_at - job.run_at) AS wait,
         coalesce(given.seconds, date_part('epoch', {NOW} - job.started_at)) AS run"""
-    steps = [audit(f"CASE status WHEN 'dead' THEN 'dead_letter' ELSE '{action}' END"), check_keys()]
+    steps = [audit(f"'{action}'"), check_keys()]
+    if action in ("retry", "lose"):
+        steps[:1] = [
+            audit(f"'{action}'", "changed WHERE status = 'ready'"),
+            audit("'dead_letter'", "changed WHERE status = 'dead'"),
+        ]
     if action in SAMPLES:
         steps.append(SAMPLES[action])
     if action == "archive":

@@ -70,11 +70,11 @@ def array(values: Iterable[object]) -> str:
 
 
 def audit(action: str, rows: str = "changed") -> str:
-    """An INSERT of one audit entry for each action among the rows."""
+    """An INSERT of one audit entry for the rows, if there are any."""
     return f"""
         INSERT INTO plaxqueue_audit_entry (actor, action, primitive_id, queue, job_ids)
-        SELECT %(actor)s::text, action, {PRIMITIVE}, {QUEUE}, array_agg(id)
-        FROM (SELECT id, {action}::text AS action FROM {rows}) AS entry GROUP BY action"""
+        SELECT %(actor)s::text, {action}, {PRIMITIVE}, {QUEUE}, array_agg(id)
+        FROM {rows} HAVING count(*) > 0"""
 
 
 def audited(change: str) -> str:

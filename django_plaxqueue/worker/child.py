@@ -1,5 +1,6 @@
 """A child process: it claims jobs, runs them and stores their outcomes."""
 
+import gc
 import logging
 import math
 import multiprocessing
@@ -72,6 +73,10 @@ class Child:
         self._handle_signals()
         start_thread("settler", self._store_outcomes)
         start_thread("orphan", self._outlive_nobody)
+        # A batch is thousands of short-lived objects. By default they would keep setting off
+        # collections that walk all of Django.
+        gc.freeze()
+        gc.set_threshold(20_000)
         self.board.phase = SERVING
         with watching(self.options.using, Watch(self._notified)):
             while not (self.desk.stopping or self._spent()) and not self._finished():

@@ -14,8 +14,8 @@ from typing import Any, ParamSpec, TypeVar
 import psycopg
 from django.db import InterfaceError, InternalError, OperationalError, connections
 
+from django_plaxqueue.store import session
 from django_plaxqueue.store.connections import dedicated
-from django_plaxqueue.store.database import Session, sessions, start_preparing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -78,11 +78,11 @@ class Link:
     def _connect(self) -> None:
         self.connection.ensure_connection()
         self.cut_at = time.monotonic() + self.patience
-        if start_preparing(self.connection):
+        if session.start_preparing(self.connection):
             raw = self.connection.connection
             with self.connection.wrap_database_errors:
                 raw.execute(SESSION)
-            raw.prepare_threshold, sessions[raw] = 0, Session(steady=True)
+            raw.prepare_threshold, session.of(raw).steady = 0, True
 
     def _failed(self, error: Exception) -> None:
         self.cut_at = math.inf
