@@ -107,6 +107,20 @@ def _unknown_tasks(using: str, queues: list[Standing]) -> Iterator[Problem]:
             )
 
 
+def workers_in(scope: Scope) -> list[WorkerInfo]:
+    """The workers that may serve the scope's primitives."""
+
+    def serves(group: str | None, primitive: str | None) -> bool:
+        return group in (None, scope.group or group) and primitive in (None, scope.primitive or primitive)
+
+    return [
+        worker
+        for worker in list_workers(scope.using)
+        if serves(worker.group, worker.primitive)
+        or any(serves(*name.split("/")[:2]) for name in worker.queues if "/" in name)
+    ]
+
+
 def schedules_in(scope: Scope) -> list[ScheduleInfo]:
     """The schedules that send to the scope's primitives."""
     found = list_schedules(scope.using)

@@ -67,10 +67,11 @@ RANKS = f"""ranks AS MATERIALIZED (
     SELECT g0 AS rank FROM {first_of_each(JOBS, IN_LINE, (RANK,), "primitive_id")} AS each)"""
 
 _MINE = "primitive_id = scope.id"
+_EACH_LANE = first_of_each(JOBS, f"{IN_LINE} AND {RANK} = rank AND {_MINE}", ("queue", "is_task"), "run_at")
 #: Each run of the claim index that belongs to the scope, with its earliest run_at.
 LANES = f"""
-    SELECT scope.id, g0::text AS queue, g1 AS is_task, rank, first FROM scope, ranks, LATERAL
-    {first_of_each(JOBS, f"{IN_LINE} AND {RANK} = rank AND {_MINE}", ("queue", "is_task"), "run_at")} AS each"""
+    SELECT scope.id, g0::text AS queue, g1 AS is_task, rank, first
+    FROM scope, ranks, LATERAL {_EACH_LANE} AS each"""
 
 STEER = """SELECT set_config('jit', 'off', true), set_config('enable_seqscan', 'off', true),
     set_config('enable_bitmapscan', 'off', true), set_config('max_parallel_workers_per_gather', '0', true)"""

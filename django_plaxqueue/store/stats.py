@@ -57,8 +57,9 @@ class Totals(Named):
 
 _LISTED = "primitive_id = listed.id AND queue = listed.queue"
 _ASKED = "primitive_id = asked.id AND queue = asked.name"
-_NEW_DEAD = f"""FROM plaxqueue_job WHERE {_LISTED} AND status = 'dead' AND completed_at > {from_now(str(-NEW))}
-    AND error_type IS DISTINCT FROM '{CANCELLED}' ORDER BY completed_at"""
+_NEW_DEAD = f"""FROM plaxqueue_job WHERE {_LISTED} AND status = 'dead'
+    AND completed_at > {from_now(str(-NEW))} AND error_type IS DISTINCT FROM '{CANCELLED}'
+    ORDER BY completed_at"""
 
 
 _OTHERS = " UNION ".join(

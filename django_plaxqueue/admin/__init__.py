@@ -1,0 +1,25 @@
+"""The operator's screens. They read from the store, and change things only through the client."""
+
+from django.contrib import admin
+
+from django_plaxqueue.admin import (  # noqa: F401  (importing a screen adds it to SCREENS)
+    dead,
+    jobs,
+    logs,
+    overview,
+    primitives,
+    queues,
+    schedules,
+    snapshots,
+    subscriptions,
+    tokens,
+)
+from django_plaxqueue.admin.site import SECTIONS, SectionAdmin
+
+
+def register(site: admin.AdminSite) -> None:
+    """Add the screens to an admin site. The default site has them already."""
+    site.register([model for model in SECTIONS if not site.is_registered(model)], SectionAdmin)
+
+
+register(admin.site)

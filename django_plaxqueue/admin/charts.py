@@ -1,0 +1,112 @@
+"""The geometry of the SVG charts. Each span is one unit wide, and each chart 100 units high."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from django_plaxqueue.store.rollups import Pulse, Span, percentile
+from django_plaxqueue.templatetags.plaxqueue import duration, local, number
+
+#: Round times for the top of an axis, each with a round half.
+TIMES = [*(n * 10**e for e in range(-4, 1) for n in (1, 2, 4)), 10, 20, 60, 120, 240, 600, 1200, 3600, 7200]
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    kind: str
+    label: str
+    #: Over the whole chart.
+    figure: str
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    title: str
+    series: list[Series]
+    #: From the top down.
+    axis: list[str]
+    #: One for each span.
+    tips: list[str]
+
+
+def bars(columns: Sequence[Sequence[int]], top: float) -> list[str]:
+    """One path for each layer of some stacked columns. Anything above zero can be seen."""
+    paths = [""] * len(columns[0])
+    for x, column in enumerate(columns):
+        floor = 100.0
+        for layer, value in enumerate(column):
+            if value:
+                height = max(100 * value / top, 2)
+                paths[layer] += f"M{x}.1 {floor:.1f}v{-height:.1f}h.8V{floor:.1f}z"
+                floor -= height
+    return paths
+
+
+def line(values: Sequence[float | None], top: float) -> str:
+    """A path that breaks where nothing was measured. A lone value is a dot."""
+    path, drawing = "", False
+    for x, value in enumerate(values):
+        if value is not None:
+            path += f"{'L' if drawing else 'M'}{x}.5 {100 - 100 * value / top:.1f}h0"
+        drawing = value is not None
+    return path
+
+
+def sparkline(pulse: Pulse) -> dict[str, Any]:
+    done, failed = bars(pulse, max(map(sum, pulse)) or 1)
+    totals = {"done": sum(n for n, _failed in pulse), "failed": sum(n for _done, n in pulse)}
+    return {"width": len(pulse), "done_path": done, "failed_path": failed, **totals}
+
+
+def of_queue(spans: list[Span], time_format: str) -> list[Chart]:
+    times = [local(span.start, time_format) for span in spans]
+    failures = {"retry": _("retried"), "lost": _("lease lost"), "dead": _("dead")}
+    return [
+        _counts(_("Throughput"), spans, times, {"done": _("done")}),
+        _counts(_("Failures"), spans, times, failures),
+        _times(_("Wait"), [span.waits for span in spans], times),
+        _times(_("Run time"), [span.runs for span in spans], times),
+    ]
+
+
+def _counts(title: str, spans: list[Span], times: list[str], labels: dict[str, str]) -> Chart:
+    columns = [[getattr(span, kind) for kind in labels] for span in spans]
+    top = _round_up(max(map(sum, columns)))
+    totals = [number(sum(layer)) for layer in zip(*columns, strict=True)]
+    series = list(map(Series, labels, labels.values(), totals, bars(columns, top)))
+    return Chart(title, series, [number(top), number(top // 2), "0"], _tips(times, columns, series, number))
+
+
+def _times(title: str, histograms: list[Any], times: list[str]) -> Chart:
+    shares = {"median": (_("median"), 0.5), "tail": (_("95th percentile"), 0.95)}
+    columns = [[percentile(each, share) for _label, share in shares.values()] for each in histograms]
+    most = max(column[-1] or 0 for column in columns) or 1
+    top = next((time for time in TIMES if time >= most), _round_up(most / 3600) * 3600)
+    whole = sum(map(Counter, histograms), Counter[str]())
+    series = [
+        Series(kind, label, duration(percentile(whole, share)), line(values, top))
+        for (kind, (label, share)), values in zip(shares.items(), zip(*columns, strict=True), strict=True)
+    ]
+    return Chart(
+        title, series, [duration(top), duration(top / 2), "0"], _tips(times, columns, series, duration)
+    )
+
+
+def _tips(
+    times: list[str], columns: list[Any], series: list[Series], show: Callable[[Any], str]
+) -> list[str]:
+    return [
+        f"{time}: " + ", ".join(f"{show(n)} {each.label}" for n, each in zip(column, series, strict=True))
+        for time, column in zip(times, columns, strict=True)
+    ]
+
+
+def _round_up(most: float) -> int:
+    """The next round, even number."""
+    unit = 10 ** int(math.log10(max(most, 1)))
+    return int(next(n * unit for n in (1, 2, 4, 6, 8, 10) if n * unit >= max(most, 2)))

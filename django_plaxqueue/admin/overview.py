@@ -1,0 +1,75 @@
+"""What is wrong, and then every queue."""
+
+from itertools import groupby
+from typing import Any
+
+from django.utils.translation import gettext_lazy as _
+
+from django_plaxqueue import models
+from django_plaxqueue.admin import charts
+from django_plaxqueue.admin.screen import Screen
+from django_plaxqueue.client import health, stats
+from django_plaxqueue.client.health import Problem
+from django_plaxqueue.store import rollups
+from django_plaxqueue.store.stats import activity
+
+#: Low, since a page counts four statuses in fifty queues.
+CAP = 500
+#: How many problems of one kind are spelled out: at first, and when asked for all.
+SHOWN = (3, 500)
+
+#: For each kind of problem: whether it is urgent, its badge, and the screen and text of its link.
+REMEDIES = {
+    "no_worker": (True, _("No worker"), "worker_changelist", _("See the workers")),
+    "unknown_task": (True, _("Unknown task"), "job_changelist", _("See the jobs")),
+    "backlog": (True, _("Backlog"), "overview_queue", _("See the charts")),
+    "leases": (True, _("Leases expire"), "job_changelist", _("See the jobs")),
+    "dead": (True, _("Dead letters"), "deadletter_changelist", _("See why")),
+    "schedule": (True, _("Overdue"), "schedule_changelist", _("See the schedules")),
+    "paused": (False, _("Paused"), "primitive_resume", _("Resume")),
+    "held": (False, _("On hold"), "overview_release", _("Release")),
+    "growth": (False, _("Growth"), "job_purge", _("Purge")),
+}
+
+
+def describe(screen: Screen, problems: list[Problem], names: dict[Any, str]) -> list[dict[str, Any]]:
+    """The first problems of each kind, with a way to mend each. The last says how many more there are."""
+    found: list[dict[str, Any]] = []
+    for kind, group in groupby(problems, lambda problem: problem.kind):
+        urgent, badge, remedy, text = REMEDIES[kind]
+        same, most = list(group), SHOWN[bool(screen.param("problems"))]
+        for problem in same[:most]:
+            queue = names.get((problem.primitive_id, problem.queue))
+            url = screen.link(remedy, queue=queue, id=problem.primitive_id if kind == "paused" else None)
+            link = (text, url) if screen.permitted(remedy) else None
+            found.append({"problem": problem, "urgent": urgent, "badge": badge, "remedy": link})
+        found[-1]["more"] = len(same[most:])
+    return found
+
+
+class Overview(Screen, section=models.Overview):
+    template = "overview"
+
+    def context(self) -> dict[str, Any]:
+        scope, text = self.scope, (self.param("q") or "").lower()
+        queues = stats.survey(scope)
+        problems = health.problems_in(scope, queues)
+        names = {queue.key: str(queue) for queue in queues}
+        worst = {(each.primitive_id, each.queue): REMEDIES[each.kind][:2] for each in reversed(problems)}
+        listed = [queue for queue in queues if text in names[queue.key].lower()]
+        # However many queues there are, those in trouble are on the first page.
+        page = self.numbered(sorted(listed, key=lambda queue: queue.key not in worst))
+        depths = stats.measure(scope.using, page.object_list, CAP)  # type: ignore[arg-type]
+        pulses = rollups.pulses(scope.using, [depth.key for depth in depths])
+        return {
+            "problems": describe(self, problems, names),
+            "activity": charts.sparkline(activity(scope)),
+            "workers": sum(worker.alive for worker in health.workers_in(scope)),
+            "queue_count": len(queues),
+            "page": page,
+            "cap": CAP,
+            "rows": [
+                (names[depth.key], depth, charts.sparkline(pulse), worst.get(depth.key))
+                for depth, pulse in zip(depths, pulses, strict=True)
+            ],
+        }

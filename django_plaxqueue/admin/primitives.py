@@ -1,0 +1,126 @@
+"""Primitives: make, pause, resume, fork and delete."""
+
+from functools import cached_property
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_plaxqueue import models
+from django_plaxqueue.admin.actions import Action, Plan, Question, Result
+from django_plaxqueue.admin.screen import Screen
+from django_plaxqueue.client.primitive import Primitive, create_primitive, get_primitive, list_primitives
+from django_plaxqueue.errors import InvalidArgument
+from django_plaxqueue.values.scalars import DEFAULT_NAME
+
+NAME_HELP = _("Letters, digits, - and _.")
+
+
+def full_name(primitive: Primitive) -> str:
+    return f"{primitive.group}/{primitive.name}"
+
+
+class NameForm(forms.Form):
+    group = forms.CharField(label=_("Group"))
+    name = forms.CharField(label=_("Name"), help_text=NAME_HELP)
+
+
+class Primitives(Screen, section=models.Primitive):
+    template = "primitives"
+
+    def context(self) -> dict[str, Any]:
+        scope, text = self.scope, (self.param("q") or "").lower()
+        found = [
+            each
+            for each in list_primitives(scope.group, using=scope.using)
+            if scope.primitive in (None, each.name)
+            and (text in full_name(each).lower() or text == str(each.id))
+        ]
+        return {"page": self.numbered(found)}
+
+
+class Create(Action, section=models.Primitive, name="create"):
+    permission, label, Form = "create_primitive", _("Create a primitive"), NameForm
+
+    def ask(self) -> Question:
+        text = gettext("It has queues, snapshots and subscriptions of its own.")
+        return Question(self.label, text, initial={"group": self.scope.group or DEFAULT_NAME})
+
+    def run(self, plan: Plan, **data: Any) -> Result:
+        return gettext("Created %s.") % full_name(create_primitive(**data, using=self.scope.using))
+
+
+class PrimitiveAction(Action):
+    """On the primitive whose id the URL gives."""
+
+    @cached_property
+    def primitive(self) -> Primitive:
+        return get_primitive(id=self.param("id") or "", using=self.scope.using)
+
+    @property
+    def name(self) -> str:
+        return full_name(self.primitive)
+
+
+class Pause(PrimitiveAction, section=models.Primitive, name="pause"):
+    permission, label, destructive = "pause_primitive", _("Pause"), True
+
+    def ask(self) -> Question:
+        hold = self.link("overview_hold", group=self.primitive.group, primitive=self.primitive.name)
+        return Question(
+            gettext("Pause %s?") % self.name,
+            gettext("To stop the work and still accept new jobs, put its queues on hold instead."),
+            gettext("Every send, publish and receive will raise an error. So will the pages that send jobs."),
+            instead=(gettext("Hold its queues instead"), hold) if self.permitted("overview_hold") else None,
+        )
+
+    def run(self, plan: Plan, **data: Any) -> Result:
+        self.primitive.pause()
+        return gettext("Paused %s.") % self.name
+
+
+class Resume(PrimitiveAction, section=models.Primitive, name="resume"):
+    permission, label = "resume_primitive", _("Resume")
+
+    def ask(self) -> Question:
+        return Question(gettext("Resume %s?") % self.name, gettext("Jobs are accepted and delivered again."))
+
+    def run(self, plan: Plan, **data: Any) -> Result:
+        self.primitive.resume()
+        return gettext("Resumed %s.") % self.name
+
+
+class Fork(PrimitiveAction, section=models.Primitive, name="fork"):
+    permission, label, Form = "fork_primitive", _("Fork"), NameForm
+
+    def ask(self) -> Question:
+        return Question(
+            gettext("Fork %s") % self.name,
+            gettext("Every job is copied into a new primitive. Subscriptions are not."),
+            gettext("A worker that serves the new primitive will run the unfinished jobs a second time."),
+            initial={"group": self.primitive.group, "name": f"{self.primitive.name}-copy"},
+        )
+
+    def run(self, plan: Plan, **data: Any) -> Result:
+        return gettext("Created %s.") % full_name(self.primitive.fork(**data))
+
+
+class Delete(PrimitiveAction, section=models.Primitive, name="remove"):
+    permission, label, destructive = "delete_primitive", _("Delete"), True
+
+    class Form(forms.Form):
+        name = forms.CharField(label=_("Type its name to confirm"))
+
+    def ask(self) -> Question:
+        return Question(
+            gettext("Delete %s?") % self.name,
+            warning=gettext("Its jobs, archive, snapshots and subscriptions are removed for good."),
+            counts=[(q.queue, q.ready + q.leased + q.done + q.dead) for q in self.primitive.queues()],
+        )
+
+    def run(self, plan: Plan, **data: Any) -> Result:
+        if data["name"] not in (self.name, self.primitive.name):
+            raise InvalidArgument(gettext("That is not its name."))
+        self.primitive.delete()
+        return gettext("Deleted %s.") % self.name

@@ -1,0 +1,57 @@
+"""Which queues get what is published to a topic."""
+
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_plaxqueue import models
+from django_plaxqueue.admin.actions import Action, Plan, Question, Result
+from django_plaxqueue.admin.primitives import NAME_HELP, PrimitiveAction
+from django_plaxqueue.admin.screen import Screen
+from django_plaxqueue.client.primitive import get_primitive
+from django_plaxqueue.values.scalars import DEFAULT_NAME
+
+
+class Subscriptions(Screen, section=models.Subscription):
+    template = "subscriptions"
+
+    def context(self) -> dict[str, Any]:
+        rows = self.rows(models.Subscription).filter(topic__icontains=self.param("q") or "")
+        page = self.numbered(rows.order_by("topic", "primitive_id", "queue"))
+        return {"page": page, "rows": [(row, self.name_of(row)) for row in page]}
+
+
+class Subscribe(Action, section=models.Subscription, name="create"):
+    permission, label = "create_subscription", _("Subscribe a queue")
+
+    class Form(forms.Form):
+        topic = forms.CharField(label=_("Topic"), help_text=NAME_HELP)
+        group = forms.CharField(label=_("Group"))
+        primitive = forms.CharField(label=_("Primitive"))
+        queue = forms.CharField(label=_("Queue"))
+
+    def ask(self) -> Question:
+        text = gettext("From now on it gets a copy of what any group publishes to the topic.")
+        return Question(
+            self.label, text, initial={"group": DEFAULT_NAME, "primitive": DEFAULT_NAME} | self.narrowing
+        )
+
+    def run(self, plan: Plan, **data: Any) -> Result:
+        primitive = get_primitive(data["primitive"], group=data["group"], using=self.scope.using)
+        primitive.topics.subscribe(data["topic"], data["queue"])
+        return gettext("%(queue)s is subscribed to %(topic)s.") % data
+
+
+class Unsubscribe(PrimitiveAction, section=models.Subscription, name="remove"):
+    permission, label, destructive = "delete_subscription", _("Unsubscribe"), True
+
+    def ask(self) -> Question:
+        names = {"queue": f"{self.name}/{self.param('name')}", "topic": self.param("topic")}
+        title = gettext("Unsubscribe %(queue)s from %(topic)s?") % names
+        return Question(title, gettext("The queue keeps the jobs that it has."))
+
+    def run(self, plan: Plan, **data: Any) -> Result:
+        self.primitive.topics.unsubscribe(self.param("topic") or "", self.param("name") or "")
+        return gettext("Unsubscribed.")

@@ -1,0 +1,133 @@
+"""How the admin's templates write links, numbers, times and JSON."""
+
+import json
+import logging
+import re
+import time
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.template import Context
+from django.utils import dateformat, timezone
+from django.utils.formats import number_format
+from django.utils.html import escape, format_html
+from django.utils.safestring import mark_safe
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_plaxqueue import conf
+
+register = template.Library()
+logger = logging.getLogger("django_plaxqueue")
+
+STATUSES = {
+    "ready": _("Ready"),
+    "delayed": _("Delayed"),
+    "leased": _("Leased"),
+    "dead": _("Dead"),
+    "done": _("Done"),
+}
+#: Each unit's length, and the time from which the next one is used.
+UNITS = [(0.001, 1, _("%s ms")), (1, 60, _("%s s")), (60, 3600, _("%s min")), (3600, 172_800, _("%s h"))]
+_JSON_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<key>:)?|(?P<literal>[\w.+-]+)')
+
+
+@register.simple_tag(takes_context=True)
+def link(context: Context, name: str, pk: int | None = None, /, **params: Any) -> Any:
+    return context["screen"].link(name, pk, **params)
+
+
+@register.simple_tag(takes_context=True)
+def here(context: Context, **changes: Any) -> Any:
+    return context["screen"].here(**changes)
+
+
+@register.simple_tag(takes_context=True)
+def action(context: Context, screen: str, /, label: str = "", submit: bool = False, **params: Any) -> str:
+    """A button that leads to a screen, for those who may use it. With `submit` it takes the ticked rows."""
+    current = context["screen"]
+    if not (target := current.permitted(screen)):
+        return ""
+    tag = '<button class="{}" formaction="{}">{}</button>' if submit else '<a class="{}" href="{}">{}</a>'
+    style = "pq-button pq-danger" if target.destructive else "pq-button"
+    return format_html(tag, style, current.link(screen, **params), label or target.label)
+
+
+@register.filter
+def number(count: int, cap: int | None = None) -> str:
+    text = number_format(count, use_l10n=True, force_grouping=True) if count >= 1000 else str(count)
+    return f"{text}+" if count == cap else text
+
+
+@register.filter
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "\N{EN DASH}"
+    size, unit = next(((size, unit) for size, end, unit in UNITS if seconds < end), (86_400, _("%s days")))
+    count = seconds / size
+    return str(unit % (f"{count:.0f}" if count >= 9.5 else f"{count:.2g}"))
+
+
+def local(moment: datetime, format: str) -> str:
+    return dateformat.format(timezone.localtime(moment) if timezone.is_aware(moment) else moment, format)
+
+
+@register.filter
+def when(moment: datetime | str | None, exact: bool = False) -> str:
+    """How long ago or ahead, with the exact time on hover or beside it."""
+    if not moment:
+        return "\N{EN DASH}"
+    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    ago = round(time.time() - moment.timestamp())
+    text = gettext("%s ago") if ago > 0 else gettext("in %s")
+    relative = text % duration(abs(ago)) if ago else gettext("now")
+    full = f"{timezone.localtime(moment) if timezone.is_aware(moment) else moment:%Y-%m-%d %H:%M:%S %Z}"
+    html = (
+        '<time datetime="{0}">{1}</time> <small>{2}</small>'
+        if exact
+        else '<time datetime="{0}" title="{1}">{2}</time>'
+    )
+    return format_html(html, moment.isoformat(), full, relative)
+
+
+@register.filter
+def status(job: Any) -> str:
+    name = "delayed" if job.status == "ready" and job.run_at.timestamp() > time.time() + 1 else job.status
+    return format_html('<span class="pq-badge pq-{}">{}</span>', name, STATUSES[name])
+
+
+@register.filter
+def last_line(text: str | None) -> str:
+    """What a traceback comes down to."""
+    return (text or "").strip().rpartition("\n")[2][:200]
+
+
+@register.filter
+def redacted(value: Any) -> Any:
+    if not (redact := conf.settings().redact):
+        return value
+    try:
+        return redact(value)
+    except Exception as error:
+        # Not the exception's text, which may quote the body.
+        logger.error('PLAXQUEUE["REDACT"] raised %s', type(error).__name__)
+        return gettext("(hidden: the REDACT function failed)")
+
+
+def pretty(value: Any, indent: int | None = 2) -> str:
+    return json.dumps(value, indent=indent, ensure_ascii=False, default=str)
+
+
+@register.filter
+def preview(value: Any) -> str:
+    return pretty(value, None)[:160]
+
+
+@register.filter
+def highlighted(value: Any) -> str:
+    def mark(token: re.Match[str]) -> str:
+        return f'<span class="pq-{token.lastgroup}">{escape(token[0])}</span>'
+
+    # Between the tokens there is only JSON's punctuation.
+    return mark_safe(_JSON_TOKEN.sub(mark, pretty(value)))
