@@ -92,7 +92,7 @@ class Supervisor:
             else:
                 child.enforce()
         if not self.keeper.stopping and (self.chores.begun.is_set() or not self.options.burst):
-            serving = sum(child.board.phase < RETIRING for child in self.children)
+            serving = sum(child.board.phase != RETIRING for child in self.children)
             # A retiring child may take long over its last job, so its successor starts beside it.
             for _ in range(min(self.wanted - serving, 2 * self.options.processes - len(self.children))):
                 self.children.append(Process(self.options, self.routes, f"{self.name}/{next(self._numbers)}"))
