@@ -13,6 +13,14 @@ from django_plaxqueue.client.primitive import get_primitive as get_primitive
 from django_plaxqueue.client.primitive import list_primitives as list_primitives
 from django_plaxqueue.client.queue import Queue as Queue
 from django_plaxqueue.client.queue import get_queue as get_queue
+from django_plaxqueue.client.schedules import alist_schedules as alist_schedules
+from django_plaxqueue.client.schedules import apause_schedule as apause_schedule
+from django_plaxqueue.client.schedules import aresume_schedule as aresume_schedule
+from django_plaxqueue.client.schedules import arun_schedule as arun_schedule
+from django_plaxqueue.client.schedules import list_schedules as list_schedules
+from django_plaxqueue.client.schedules import pause_schedule as pause_schedule
+from django_plaxqueue.client.schedules import resume_schedule as resume_schedule
+from django_plaxqueue.client.schedules import run_schedule as run_schedule
 from django_plaxqueue.store.statements import acting_as as acting_as
 from django_plaxqueue.task_tools import aenqueue_many as aenqueue_many
 from django_plaxqueue.task_tools import enqueue_many as enqueue_many

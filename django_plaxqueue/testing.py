@@ -1,5 +1,6 @@
 """For a site's own tests: see what was sent, run what is due, and move time on without sleeping."""
 
+import inspect
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
 from django_plaxqueue.values.records import Record
+from django_plaxqueue.worker import executor
+from django_plaxqueue.worker.drain import Drained, drain
 from django_plaxqueue.worker.handlers import discover
 
 __tracebackhide__ = __unittest = True  # A failed assertion points at the test, not at this file.
@@ -55,6 +58,7 @@ class SentJob:
 
 
 _FIELDS = tuple(each.name for each in fields(SentJob))
+_PUBLISH = inspect.signature(Topics.publish)
 
 
 class Outbox(list[SentJob]):
@@ -110,14 +114,15 @@ def capture() -> Iterator[Outbox]:
         return [record(row, queue=queue.name) for row in rows]
 
     def publish(topics: Topics, topic: str, body: Any, **options: Any) -> Published:
+        _PUBLISH.bind(topics, topic, body, **options)  # It has fewer options than a Message.
         checker = Queue(Locator(), scalars.name(topic, "topic"))
         record(checker.to_row(Message(body, **options)), topic=topic)
         return Published(0)
 
     with (
         mock.patch.object(Sending, "send_rows", send_rows),
-        mock.patch.object(Topics, "publish", autospec=True, side_effect=publish) as checked,
-        mock.patch.object(Topics, "apublish", twin(checked)),
+        mock.patch.object(Topics, "publish", publish),
+        mock.patch.object(Topics, "apublish", twin(publish)),
     ):
         yield outbox
 
@@ -127,6 +132,16 @@ def queued(using: str | None = None) -> Outbox:
     return Outbox(
         map(_from_record, read.records(read.jobs(write_alias(using), status="ready").order_by("id")))
     )
+
+
+def run_due(*queues: str | Queue, using: str | None = None) -> Drained:
+    """Like drain(), but the first exception of a handler or a task is raised, once the rest have run."""
+    with mock.patch.object(executor, "failure", wraps=executor.failure) as failure:
+        counts = drain(*queues, limit=None, using=using)
+    if failure.called:
+        _, _, error = failure.call_args_list[0].args
+        raise error
+    return counts
 
 
 def advance(duration: Duration, using: str | None = None) -> None:
@@ -141,6 +156,7 @@ def advance(duration: Duration, using: str | None = None) -> None:
 
 
 aqueued = twin(queued)
+arun_due = twin(run_due)
 aadvance = twin(advance)
 
 
