@@ -45,10 +45,19 @@ def _paths(value: object) -> tuple[str, ...]:
 
 
 def _callable(path: object) -> Callable[..., Any]:
-    found = import_string(path) if isinstance(path, str) else None
+    dotted = isinstance(path, str) and all(part.isidentifier() for part in path.split("."))
+    found = import_string(str(path)) if dotted else None
     if not callable(found):
         raise InvalidArgument(f"{scalars.show(path)} is not the dotted path of a function or a class.")
     return found  # type: ignore[no-any-return]
+
+
+def _instance(path: str) -> object:
+    make = _callable(path)
+    try:
+        return make()
+    except TypeError as error:
+        raise InvalidArgument(f"{path} must be a class that takes no arguments ({error}).") from error
 
 
 PARSERS: dict[str, Callable[[Any], Any]] = {
@@ -66,7 +75,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
         scalars.name(queue, "queue"): limits.parse(_mapping(options, limits.NAMES))
         for queue, options in _mapping(value).items()
     },
-    "MIDDLEWARE": lambda value: tuple(_callable(path)() for path in _paths(value)),
+    "MIDDLEWARE": lambda value: tuple(_instance(path) for path in _paths(value)),
     "IMPORTS": _paths,
     "REDACT": lambda value: None if value is None else _callable(value),
 }

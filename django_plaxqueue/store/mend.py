@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from django.db import IntegrityError
+from django.db.models.expressions import RawSQL
 
 from django_plaxqueue.errors import AlreadyExists
 from django_plaxqueue.store import notify, read
@@ -31,8 +32,8 @@ Mend = Literal["requeue", "discard", "purge", "cancel"]
 
 RACES = 5
 
-_PICKED = f"id = ANY(ARRAY(SELECT id FROM picked)) AND {SHARE_LOCK}"
-_RETURNING = "RETURNING id, concurrency_key, priority, run_at, completed_at"
+_PICKED = "id = ANY(ARRAY(SELECT id FROM picked))"
+_RETURNING = "RETURNING id, concurrency_key, priority, run_at"
 
 # Of the jobs that share a dedupe key only the first goes back, and only if no live job has the key.
 _REQUEUE = f"""
@@ -48,13 +49,16 @@ _REQUEUE = f"""
                 SELECT id FROM plaxqueue_job
                 WHERE dedupe_key = picked.dedupe_key AND {HERE} AND status IN ('ready', 'leased')
             ) IS NULL GROUP BY dedupe_key
-        )) AND {SHARE_LOCK} {_RETURNING}
+        )) {_RETURNING}
     ),
     keys AS ({check_keys(due="run_at")})"""
 
-_REMOVE = f"""
-    changed AS (DELETE FROM plaxqueue_job WHERE {_PICKED} {_RETURNING}),
-    keys AS ({check_keys("(SELECT * FROM changed WHERE completed_at IS NULL) AS unfinished")})"""
+_REMOVE = f"changed AS (DELETE FROM plaxqueue_job WHERE {_PICKED} {_RETURNING}), keys AS ({check_keys()})"
+
+# A finished job holds no concurrency key, and cannot move while it still matches a selection.
+# So it is found again by its place in the table, at half the cost of the primary key.
+_REMOVE_FINISHED = """
+    changed AS (DELETE FROM plaxqueue_job WHERE ctid = ANY(ARRAY(SELECT place FROM picked)) RETURNING id)"""
 
 _CANCEL = f"""
     changed AS (
@@ -64,7 +68,8 @@ _CANCEL = f"""
     ),
     keys AS ({check_keys()}), sample AS ({sample("'dead'")})"""
 
-CHANGES = {"requeue": _REQUEUE, "discard": _REMOVE, "purge": _REMOVE, "cancel": _CANCEL}
+_ONE = {"requeue": _REQUEUE, "discard": _REMOVE, "cancel": _CANCEL}
+_MANY = {"requeue": _REQUEUE, "discard": _REMOVE_FINISHED, "purge": _REMOVE_FINISHED}
 
 _COPIED = "primitive_id, queue, body, meta, task, priority, max_attempts"
 REPLAY_ARCHIVED = f"""
@@ -90,7 +95,10 @@ class Step(NamedTuple):
 def one(address: Address, action: Mend, id: int, statuses: tuple[str, ...], **options: Any) -> Step:
     """Mend one job if it has one of the statuses, after any transaction that is changing it."""
     picked = read.in_queue(address).filter(id=id, status__in=statuses).select_for_update()
-    return _apply(address, action, picked, 0, **options)
+    step = _apply(address, action, _ONE[action], picked, 1, **options)
+    if step.changed and action == "cancel":
+        announce(address, {id: None})
+    return step
 
 
 def batch(
@@ -100,12 +108,13 @@ def batch(
     if after is not None:
         finished = read.past(finished, "completed_at", *read.read_cursor(after, 2))
     picked = finished.order_by("completed_at", "id").select_for_update(skip_locked=True)
-    return _apply(address, action, picked, limit, **options)
+    return _apply(address, action, _MANY[action], picked, limit, **options)
 
 
 def _apply(
     address: Address,
     action: Mend,
+    change: str,
     picked: "JobQuerySet",
     limit: int,
     body: str | None = None,
@@ -113,14 +122,13 @@ def _apply(
     spread: float = 0.0,
 ) -> Step:
     name = action if body is None else "mend"
+    columns = compiled(picked.values("id", "dedupe_key", "completed_at", place=RawSQL("ctid", ())))
     sql = f"""
         WITH picked AS MATERIALIZED (
-            SELECT * FROM (
-                {compiled(picked.values("id", "dedupe_key", "completed_at"))} LIMIT (SELECT {limit or 1})
-            ) AS picked WHERE {SHARE_LOCK} LIMIT {limit or 1}
-        ), {CHANGES[action]}, audit AS ({audit(f"'{name}'")})
-        SELECT (SELECT count(*) FROM changed), count(*) OVER (), completed_at, id
-        FROM picked ORDER BY completed_at DESC, id DESC LIMIT 1"""
+            SELECT * FROM ({columns} LIMIT (SELECT {limit})) AS picked WHERE {SHARE_LOCK} LIMIT {limit}
+        ), {change}, audit AS ({audit(f"'{name}'")})
+        SELECT (SELECT count(*) FROM changed), (SELECT count(*) FROM picked), completed_at, id
+        FROM (SELECT) AS one LEFT JOIN (SELECT * FROM picked OFFSET {limit - 1}) AS last ON true"""
     for _ in range(RACES):
         # A send can take one of the dedupe keys at this very moment. The next try sees it.
         with suppress(IntegrityError), transaction(address.using):
@@ -128,14 +136,10 @@ def _apply(
             break
     else:
         raise AlreadyExists("Another job holds the dedupe key of a job to requeue.")
-    if not rows:
-        return Step(0, 0, None)
     [(changed, seen, *last)] = rows
-    if action == "cancel":
-        announce(address, {last[1]: None})
-    if action != "purge":
+    if changed and action != "purge":
         notify.wake(address)
-    return Step(changed, seen - changed, read.write_cursor(last) if seen == limit else None)
+    return Step(changed, seen - changed, read.write_cursor(last) if all(last) else None)
 
 
 def replay_archived(address: Address, id: int) -> int | None:

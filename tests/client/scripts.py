@@ -130,7 +130,8 @@ def send_from_early_import():
     return READY_AT_IMPORT, queue.send("early").id
 
 
-def on_another_database():
+def on_sqlite():
+    connection.settings_dict["OPTIONS"] = {}
     call_command("migrate", verbosity=0)
     errors = []
     for call in (
