@@ -20,12 +20,13 @@ import re
 from django.contrib.auth.models import User
 from django.contrib.staticfiles import finders
 from django.test import Client
+from django.urls import reverse
 from django_plaxqueue import get_queue
 
 client = Client(headers={"host": "localhost"})
 client.force_login(User.objects.create_superuser("admin"))
 [job] = get_queue("emails").jobs(status="done").data
-page = client.get(f"/admin/django_plaxqueue/job/{job.id}/change/", follow=True).text
+page = client.get(reverse("admin:django_plaxqueue_job_change", args=[job.id])).text
 files = re.findall(r'"/static/([^"]*plaxqueue[^"]*)"', page)
 assert files and all(map(finders.find, files)), files
 print(page)
