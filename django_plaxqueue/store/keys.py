@@ -41,11 +41,15 @@ ADMIT = f"""
         )) RETURNING id
     ),
     -- A key whose first job is locked keeps its note, in case that transaction rolls back.
+    -- Any other key's notes all go: taken a few at a time, a busy producer would outrun this.
     used AS (
         DELETE FROM plaxqueue_key_check WHERE id = ANY(ARRAY(
-            SELECT id FROM checks WHERE key NOT IN (
-                SELECT key FROM heads WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM admitted)
-            )
+            SELECT id FROM plaxqueue_key_check
+            WHERE id = ANY(ARRAY(SELECT id {DUE_CHECKS} LIMIT {MAX_BATCH})) AND (concurrency_key IN (
+                SELECT key FROM checks WHERE key NOT IN (
+                    SELECT key FROM heads WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM admitted)
+                )
+            )) IS TRUE FOR UPDATE SKIP LOCKED
         )) RETURNING id
     )
     SELECT (SELECT count(*) FROM used), (SELECT count(*) FROM admitted)"""
