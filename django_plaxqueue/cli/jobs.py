@@ -1,0 +1,69 @@
+"""plaxqueue jobs, show and archived"""
+
+from argparse import Namespace
+
+from django_plaxqueue.cli.console import Console, as_dict, as_json
+from django_plaxqueue.cli.parsing import (
+    ONLY_GROUP,
+    ONLY_PRIMITIVE,
+    PAGING,
+    QUEUE,
+    Commands,
+    argument,
+    label,
+    primitive_of,
+    queue_of,
+)
+from django_plaxqueue.client.lookup import find_job
+from django_plaxqueue.client.primitive import get_primitive
+from django_plaxqueue.errors import NotFound
+from django_plaxqueue.values.records import Record
+from django_plaxqueue.values.scalars import STATUSES
+
+commands = Commands()
+
+
+@commands.add("jobs", *QUEUE, argument("--status", choices=STATUSES, help="only these"), *PAGING)
+def jobs(console: Console, options: Namespace) -> None:
+    """List a queue's jobs."""
+    page = queue_of(options).jobs(options.status, options.limit, options.after)
+    rows = (as_dict(job) | {"body": as_json(job.body), "error": _last_line(job)} for job in page.data)
+    time = "completed_at" if options.status in ("done", "dead") else "run_at"
+    task = "task" if any(job.task for job in page.data) else ""
+    error = "error" if any(job.last_error for job in page.data) else ""
+    console.page(page, rows, f"id status attempts priority {time} {task} {error} body", "No jobs.")
+
+
+@commands.add("show", argument("id", type=int, help="the job's id"), ONLY_PRIMITIVE, ONLY_GROUP)
+def show(console: Console, options: Namespace) -> None:
+    """Show a job, with the error of each attempt."""
+    job = find_job(options.id, using=options.database)
+    owner = get_primitive(id=job.primitive_id, using=options.database)
+    if options.group not in (None, owner.group) or (
+        options.primitive and primitive_of(options).id != owner.id
+    ):
+        raise NotFound(f"Job {job.id} is not there, but in {label(owner)}.")
+    shown = {"id": job.id, "primitive": label(owner), "queue": job.queue, "status": job.status}
+    shown |= {name: value for name, value in as_dict(job).items() if value not in (None, {})}
+    shown |= {"body": as_json(job.body)} | ({} if job.result is None else {"result": as_json(job.result)})
+    if job.last_error:
+        shown["last_error"] = _last_line(job)
+    del shown["errors"], shown["primitive_id"]
+    console.details(job, shown)
+    if not console.json:
+        for failure in job.errors:
+            lines = (f"    {line}" for line in (failure["error"] or "").splitlines())
+            console.result(None, "", f"Attempt {failure['attempt']} failed at {failure['at']}", *lines)
+
+
+@commands.add("archived", *QUEUE, *PAGING)
+def archived(console: Console, options: Namespace) -> None:
+    """List a queue's archive."""
+    page = queue_of(options).archived(options.limit, options.after)
+    rows = (as_dict(entry) | {"body": as_json(entry.body)} for entry in page.data)
+    console.page(page, rows, "id job_id attempts archived_at body", "The archive is empty.")
+
+
+def _last_line(job: Record) -> str | None:
+    """Of a traceback, the line that names the exception."""
+    return job.last_error and job.last_error.strip().rpartition("\n")[2]

@@ -1,0 +1,66 @@
+"""plaxqueue queues, hold, release and limits"""
+
+from argparse import SUPPRESS, Namespace
+
+from django_plaxqueue.cli.console import Console, as_text
+from django_plaxqueue.cli.parsing import PRIMITIVE, QUEUE, Commands, argument, label, primitive_of, queue_of
+from django_plaxqueue.cli.sending import whole_or_none
+from django_plaxqueue.values.limits import NAMES
+
+commands = Commands()
+
+
+@commands.add("queues", *PRIMITIVE)
+def queues(console: Console, options: Namespace) -> None:
+    """Count each queue's jobs.
+
+    The delayed ones are counted among the ready ones too.
+    """
+    primitive = primitive_of(options)
+    columns = "queue ready delayed leased done dead oldest_ready_at held"
+    console.table(primitive.queues(), columns, "No queues.")
+    if primitive.paused:
+        console.note(f"{label(primitive)} is paused.")
+
+
+@commands.add(
+    "hold", *QUEUE, argument("--for", dest="duration", help="release it after this long, such as 10m")
+)
+def hold(console: Console, options: Namespace) -> None:
+    """Stop a queue's deliveries. Sends are still accepted."""
+    queue = queue_of(options)
+    queue.hold(options.duration)
+    now = queue.settings()
+    until = "it is released" if options.duration is None else as_text(now.held_until or "now")
+    console.result(now, f"{queue.name} is on hold until {until}.")
+
+
+@commands.add("release", *QUEUE)
+def release(console: Console, options: Namespace) -> None:
+    """End a hold."""
+    queue = queue_of(options)
+    queue.release()
+    console.result(queue.settings(), f"Released {queue.name}.")
+
+
+@commands.add(
+    "limits",
+    *QUEUE,
+    argument(
+        "--max-in-flight", type=whole_or_none, default=SUPPRESS, metavar="N", help="jobs at once, or 'none'"
+    ),
+    argument(
+        "--rate",
+        type=lambda text: None if text.lower() == "none" else text,
+        default=SUPPRESS,
+        help="such as 100/1m, or 'none'",
+    ),
+    argument("--reset", action="store_true", help="go back to the limits in settings"),
+)
+def limits(console: Console, options: Namespace) -> None:
+    """Show a queue's hold and limits, or change the limits."""
+    queue = queue_of(options)
+    changes = {name: getattr(options, name) for name in NAMES if name in options}
+    if changes or options.reset:
+        queue.configure(**changes, reset=options.reset)
+    console.details(queue.settings())
