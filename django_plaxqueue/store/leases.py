@@ -5,20 +5,25 @@ from typing import Literal
 
 from django_plaxqueue.store.database import execute
 from django_plaxqueue.store.settle import FENCE, Outcome
-from django_plaxqueue.store.statements import HERE, NOW, Address, array, from_now
+from django_plaxqueue.store.statements import HERE, NOW, SHARE_LOCK, Address, array, from_now
 
 _ONE = "FROM (SELECT %(id)s::bigint AS id, %(token)s::uuid AS token) AS given"
+# The caller's transaction may go on to settle the job. Locking the row before the primitive
+# would deadlock with a restore.
+_LIVE = f"{FENCE} AND {SHARE_LOCK}"
 
 HEARTBEAT = f"""
     UPDATE plaxqueue_job AS job
     SET lease_until = greatest(lease_until, {from_now("coalesce(%(extend)s::float8, lease)")})
-    {_ONE} WHERE {FENCE} RETURNING lease_until"""
+    {_ONE} WHERE {_LIVE} RETURNING lease_until"""
 
-PROGRESS = f"UPDATE plaxqueue_job AS job SET progress = %(progress)s::json {_ONE} WHERE {FENCE} RETURNING 1"
+PROGRESS = f"UPDATE plaxqueue_job AS job SET progress = %(progress)s::json {_ONE} WHERE {_LIVE} RETURNING 1"
 
 PIN = f"""
     UPDATE plaxqueue_job AS job SET lease_until = 'infinity' {_ONE}
-    WHERE {FENCE} AND current_setting('transaction_isolation') NOT LIKE 'read%%' RETURNING 1"""
+    WHERE {FENCE} AND CASE WHEN current_setting('transaction_isolation') NOT LIKE 'read%%'
+        THEN {SHARE_LOCK} END
+    RETURNING 1"""
 
 STANDING = f"""
     SELECT given.id, given.token::text, (

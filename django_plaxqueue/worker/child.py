@@ -17,8 +17,9 @@ import django
 from django.conf import settings
 
 from django_plaxqueue.errors import NotFound, Paused
-from django_plaxqueue.store.claim import AT, Request, claim
+from django_plaxqueue.store.claim import AT, Request, claim, held_by
 from django_plaxqueue.store.listener import Watch, watching
+from django_plaxqueue.store.settle import Outcome, settle
 from django_plaxqueue.store.statements import actor
 from django_plaxqueue.values.scalars import MAX_BATCH
 from django_plaxqueue.worker.bell import Bell
@@ -42,12 +43,11 @@ LINGER = 0.005
 
 
 def main(
-    options: Options, name: str, memory: Any, databases: dict[str, str], start_method: str | None
+    options: Options, name: str, memory: Any, databases: dict[str, Any], start_method: str | None
 ) -> None:
     multiprocessing.set_start_method(start_method, force=True)
-    # A test run renames the databases after the settings are read.
     for alias, database in databases.items():
-        settings.DATABASES[alias]["NAME"] = database
+        settings.DATABASES[alias].update(database)
     django.setup()
     options.set_up_logging()
     actor.set(f"worker:{name}")
@@ -64,6 +64,8 @@ class Child:
         self.link = Link(options.using, self._cut_handlers)
         self.jobs_left = options.max_jobs or math.inf
         self.retiring = False
+        #: A claim got no answer, and may have leased jobs all the same.
+        self.in_doubt = False
         #: Since when it has been waiting for, or running, a job that must run alone.
         self.alone_since: float | None = None
         self.tended_at = self.stored_at = 0.0
@@ -98,7 +100,9 @@ class Child:
         lane = lanes.next(now)
         if self.alone_since is not None and not self.board.held:
             self.alone_since = None
-        if now >= lanes.poll_at:
+        if self.in_doubt:
+            self.link.call(self._give_back_unseen)
+        elif now >= lanes.poll_at:
             self.link.call(lanes.poll)
         elif lane is None:
             self.bell.wait(min(lanes.wake_at() - now, 0.05 if self.board.held else POLL))
@@ -141,6 +145,9 @@ class Child:
         except (Paused, NotFound):
             self.lanes.end_turn(lane, more=False)
             return
+        except Unreachable:
+            self.in_doubt = True
+            raise
         now = monotonic()
         more = lane.claimed(request, found, started, now)
         if found.blocker == "alone":
@@ -153,6 +160,14 @@ class Child:
             # Counted from before the claim, so that after a stall no job starts whose lease is over.
             lease = min(row[AT["lease"]] for row in found.rows) if request.tasks else lane.route.lease
             self.seats.add(runs, min(now + PATIENCE, started + lease))
+
+    def _give_back_unseen(self) -> None:
+        """Left to expire, their leases would cost attempts that never started."""
+        seen = {id for _, id in self.board.jobs()}
+        for address, row in held_by(self.options.using, self.name):
+            if row[AT["id"]] not in seen:
+                settle(address, "release", [Outcome(row[AT["id"]], row[AT["token"]])])
+        self.in_doubt = False
 
     def _tend(self, now: float) -> None:
         self.tended_at = monotonic()
@@ -202,7 +217,7 @@ class Child:
 
     def _cut_handlers(self) -> None:
         for hygiene in self.seats.hygienes:
-            hygiene.cut_busy(self.options.using)
+            hygiene.cut(self.options.using)
 
     def _stop(self, *args: object) -> None:
         self.desk.stopping = True

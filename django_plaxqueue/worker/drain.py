@@ -126,7 +126,7 @@ def _run_one(desk: Desk, route: Route, worker: str) -> bool:
 def _run(desk: Desk, run: Run, worker: str) -> None:
     actor.set(f"worker:{worker}")
     if run[0].is_async:
-        async_to_sync(run_async)(desk, *run)
+        async_to_sync(run_async)(desk, *run, Hygiene())
     else:
         run_sync(desk, *run, Hygiene().after)
 

@@ -5,11 +5,12 @@ import inspect
 import logging
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from time import monotonic
+from contextlib import ExitStack, contextmanager, suppress
+from time import monotonic, sleep
 from typing import Any
 
-from django.db import InterfaceError
+from asgiref.sync import sync_to_async
+from django.db import Error
 from django.db.transaction import atomic
 
 from django_plaxqueue.client.job import ID, TOKEN
@@ -23,6 +24,7 @@ from django_plaxqueue.values import durations
 from django_plaxqueue.worker.board import ENDED, SUCCEEDED, WAITING
 from django_plaxqueue.worker.desk import Desk, Jobs
 from django_plaxqueue.worker.handlers import ON_SUCCESS, Handler
+from django_plaxqueue.worker.hygiene import Hygiene
 from django_plaxqueue.worker.job import running
 
 logger = logging.getLogger("django_plaxqueue")
@@ -69,18 +71,23 @@ def run_sync(desk: Desk, handler: Handler, jobs: Jobs, check: Callable[[], None]
             _succeed(desk, handler, jobs, result, started)
 
 
-async def run_async(desk: Desk, handler: Handler, jobs: Jobs) -> None:
+async def run_async(desk: Desk, handler: Handler, jobs: Jobs, hygiene: Hygiene) -> None:
     started = _start(desk, jobs, handler.timeout and handler.timeout + ASYNC_MARGIN)
     token = running.set(jobs[0])
     try:
         if handler.codec and not (jobs := _decoded(desk, handler, jobs)):
             return
         argument = list(jobs) if handler.batch else jobs[0]
-        if desk.around or handler.timeout:
-            with _middleware(desk, jobs):
-                result = await _in_time(handler, argument)
-        else:
-            result = await handler.function(argument)
+        try:
+            if desk.around or handler.timeout:
+                with _middleware(desk, jobs):
+                    result = await _in_time(handler, argument)
+            else:
+                result = await handler.function(argument)
+        finally:
+            # Left open, it would swallow the writes of every later async job.
+            if hygiene.in_transaction():
+                await sync_to_async(hygiene.after)()
     except BaseException as error:
         _fail(desk, handler, jobs, error, started)
     else:
@@ -168,21 +175,23 @@ def _middleware(desk: Desk, jobs: Jobs) -> Iterator[None]:
 
 def _atomically(desk: Desk, handler: Handler, jobs: Jobs, started: float) -> Any:
     """The handler's writes and the ack commit together, or not at all."""
-    address, inside = jobs[0]._address, False
+    address, stage = jobs[0]._address, "beginning"
+    refused: list[Outcome] = []
     try:
         with atomic(address.using):
             for job in jobs:
                 job._pinned = leases.pin(address, job.id, job._row[TOKEN])
                 if not job._pinned:
                     break
-            inside = True
+            stage = "running"
             result = encode_result(_call(handler, jobs))
-            inside = False
+            stage = "committing"
             left = [job for job in jobs if not job._settled]
             for job in left:
                 job._flush_progress()
             outcomes = [Outcome(job.id, job._row[TOKEN], monotonic() - started, result) for job in left]
-            if len(settle(address, ON_SUCCESS[handler.on_success], outcomes)) < len(left):
+            changed = settle(address, ON_SUCCESS[handler.on_success], outcomes)
+            if refused := [outcome for outcome in outcomes if outcome.id not in changed]:
                 raise ReceiptMismatch(
                     "The job was cancelled or lost its lease, so its writes are rolled back."
                 )
@@ -192,12 +201,29 @@ def _atomically(desk: Desk, handler: Handler, jobs: Jobs, started: float) -> Any
     except BaseException as error:
         for job in jobs:
             job._settled = False
-        if not inside and (is_conflict(error) or isinstance(error, ReceiptMismatch | InterfaceError)):
+        if jobs[0]._pinned:
+            # The row lock kept renewals out, and only a live lease takes the failure.
+            with suppress(Error):
+                leases.renew(address.using, jobs[0]._row[AT["worker"]], (), [job.id for job in jobs])
+        if refused and "live" in leases.standing(address, refused).values():
+            raise ReceiptMismatch(
+                "An atomic handler must settle its job through the job's own methods, such as job.ack()."
+            ) from None
+        if stage == "beginning" and isinstance(error, Error) and not is_conflict(error):
+            logger.warning("Job %s could not begin its transaction, and goes back: %s", jobs[0].id, error)
+            sleep(0.5)
+            raise NotTheHandlersFault from error
+        if refused or (is_conflict(error) and (stage != "running" or _is_unserializable(error))):
             raise NotTheHandlersFault from error
         raise
     finally:
         for job in jobs:
             job._pinned = False
+
+
+def _is_unserializable(error: BaseException) -> bool:
+    """At serializable, two jobs' locks on the queue's own table can fail any statement of either."""
+    return bool(error.__cause__.diag.source_file == "predicate.c")  # type: ignore[union-attr]
 
 
 def _succeed(desk: Desk, handler: Handler, jobs: Jobs, result: Any, started: float) -> None:

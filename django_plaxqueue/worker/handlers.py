@@ -23,6 +23,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 Backoff = Callable[[int], Duration]
 
 ON_SUCCESS: dict[str, Action] = {"keep": "ack", "delete": "delete", "archive": "archive"}
+#: A shorter lease would end before its first renewal.
+SHORTEST_LEASE = 0.2
 
 
 @dataclass(slots=True)
@@ -63,6 +65,13 @@ class TaskSource(Protocol):
 registry: dict[str, list[Handler]] = {}
 
 
+def lease_seconds(value: object) -> float:
+    seconds = durations.positive(value, "lease")
+    if seconds < SHORTEST_LEASE:
+        raise InvalidArgument(f"lease must be at least {SHORTEST_LEASE * 1000:g}ms, to be renewed in time.")
+    return seconds
+
+
 def options(
     *, lease: object = None, timeout: object = None, backoff: object = None, atomic: object = False
 ) -> dict[str, Any]:
@@ -70,7 +79,7 @@ def options(
     if backoff is not None and not callable(backoff):
         raise InvalidArgument("backoff must be a function from the attempt's number to a duration.")
     return {
-        "lease": None if lease is None else durations.positive(lease, "lease"),
+        "lease": None if lease is None else lease_seconds(lease),
         "timeout": None if timeout is None else durations.positive(timeout, "timeout"),
         "backoff": backoff,
         "atomic": scalars.flag(atomic, "atomic"),

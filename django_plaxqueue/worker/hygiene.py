@@ -14,6 +14,8 @@ from django_plaxqueue.worker.link import Link, cut
 #: A connection that has been idle this long may have been dropped by a firewall, without a word.
 MAX_IDLE = 120.0
 
+_OPEN = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+
 
 class Hygiene:
     """For the connections of the thread that makes it. They stay open between jobs."""
@@ -67,10 +69,19 @@ class Hygiene:
                 ):
                     connection.close()
 
-    def cut_busy(self, using: str) -> None:
-        """Fail a query that waits on a link which the worker has found silent."""
+    def in_transaction(self) -> bool:
+        """Whether after() may find anything. Any thread may ask."""
         for connection in self.connections:
-            if connection.alias == using and _status(connection) == TransactionStatus.ACTIVE:
+            if connection.connection is not None and (
+                not connection.autocommit or _status(connection) in _OPEN
+            ):
+                return True
+        return False
+
+    def cut(self, using: str) -> None:
+        """The worker has found its link silent. A query on these, now or later, would wait for ever."""
+        for connection in self.connections:
+            if connection.alias == using:
                 cut(connection)
 
 
@@ -91,7 +102,7 @@ def _roll_back(connection: Any, depth: int) -> bool:
         with suppress(Error):
             connection.atomic_blocks[-1].__exit__(Exception, None, None)
     if not depth and connection.connection is not None:
-        busy = _status(connection) in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+        busy = _status(connection) in _OPEN
         if busy or connection.autocommit != connection.settings_dict["AUTOCOMMIT"]:
             connection.close()
         found |= busy

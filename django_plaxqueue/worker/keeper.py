@@ -1,4 +1,4 @@
-"""The supervisor's side of the database: renewing leases, recovering jobs, and the register."""
+"""The supervisor's side of the database: renewing leases, and the register."""
 
 import os
 import socket
@@ -15,9 +15,6 @@ from django_plaxqueue.worker.process import Process
 from django_plaxqueue.worker.renewal import TICK
 from django_plaxqueue.worker.routes import Routes
 
-#: Time for a claim that a dead child had already sent to commit, so that recovery sees it.
-SETTLE_DOWN = 0.1
-
 
 class Keeper:
     """It has a thread of its own, so that a silent database delays no signal and no kill."""
@@ -33,20 +30,13 @@ class Keeper:
         while not self.over.is_set():
             with suppress(Unreachable):
                 for child in list(self.children):
-                    self._keep(link, child)
+                    if not child.ended and child.renewal.needed() and not child.frozen:
+                        link.call(child.renewal.run)
                 self._report(link)
             self.over.wait(TICK)
         with suppress(Unreachable):
             link.call(workers.remove, self.options.using, self.name)
         link.close()
-
-    def _keep(self, link: Link, child: Process) -> None:
-        if not child.ended:
-            if child.renewal.needed() and not child.frozen:
-                link.call(child.renewal.run)
-        elif not child.recovered:
-            time.sleep(SETTLE_DOWN)
-            link.call(child.recover)
 
     def _report(self, link: Link) -> None:
         reported_at, reported = self._reported

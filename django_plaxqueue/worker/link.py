@@ -24,13 +24,16 @@ logger = logging.getLogger("django_plaxqueue")
 
 #: A statement with no answer by then has its connection cut. It doubles while that keeps happening.
 DEADLINE = 10.0
+#: While the database stays away, the log says so this often.
+COMPLAIN_EVERY = 60.0
 
 # Only where the session is ours alone. These make every plan an index scan that stays good
-# as the table grows, so it can be prepared once.
+# as the table grows, so it can be prepared once. The last frees the locks of a frozen worker.
 SESSION = """
     SET jit = off; SET enable_seqscan = off; SET enable_bitmapscan = off;
     SET plan_cache_mode = force_generic_plan; SET lock_timeout = '5s';
-    SET default_transaction_isolation = 'read committed'"""
+    SET default_transaction_isolation = 'read committed';
+    SET idle_in_transaction_session_timeout = '15s'"""
 
 
 class Unreachable(Exception):
@@ -48,6 +51,7 @@ class Link:
         self.connection.settings_dict["OPTIONS"].setdefault("target_session_attrs", "read-write")
         self.connection.execute_wrappers.append(self._statement)
         self.on_silence, self.patience, self.cut_at, self.failures = on_silence, DEADLINE, math.inf, 0
+        self.complain_at = 0.0
         self.closed = threading.Event()
         threading.Thread(target=self._watch, name="plaxqueue-watchdog", daemon=True).start()
 
@@ -89,7 +93,8 @@ class Link:
         if not isinstance(error.__cause__, psycopg.errors.LockNotAvailable):
             Link.failed_at = time.monotonic()
             self.connection.close()
-        if not self.failures:
+        if not self.failures or time.monotonic() > self.complain_at:
+            self.complain_at = time.monotonic() + COMPLAIN_EVERY
             logger.warning("The database did not answer, so trying again: %s", str(error).partition("\n")[0])
         time.sleep(min(0.1 * self.failures, 1))
         self.failures += 1

@@ -32,6 +32,8 @@ class Options:
     def set_up_logging(self) -> None:
         """Log to standard error, unless the site has a handler for it."""
         logger = logging.getLogger("django_plaxqueue")
+        # In a child it is older than the site's LOGGING, which by default disables such loggers.
+        logger.disabled = False
         if not logger.hasHandlers():
             handler = logging.StreamHandler()
             handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s [%(process)d] %(message)s"))

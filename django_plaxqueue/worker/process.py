@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import time
 from collections import defaultdict
+from contextlib import closing
+from typing import Any
 
 from django.db import connections
 
@@ -18,11 +20,17 @@ from django_plaxqueue.values.scalars import MAX_BATCH
 from django_plaxqueue.worker import board, child
 from django_plaxqueue.worker.executor import failure, timed_out
 from django_plaxqueue.worker.handlers import ON_SUCCESS, Handler
+from django_plaxqueue.worker.link import Link
 from django_plaxqueue.worker.options import Options
 from django_plaxqueue.worker.renewal import Renewal
 from django_plaxqueue.worker.routes import Routes
 
 logger = logging.getLogger("django_plaxqueue")
+
+#: Time for a claim that a dead child had already sent to commit, so that recovery sees it.
+SETTLE_DOWN = 0.1
+#: A child with nothing left to do gets this long to exit. A thread that a job left behind can stop it.
+EXIT_PATIENCE = 5.0
 
 
 class Process:
@@ -34,7 +42,7 @@ class Process:
         memory = context.RawArray("B", board.size(3 * MAX_BATCH + min(options.concurrency * batch, 50_000)))
         self.board = board.Board(memory)
         self.renewal = Renewal(self.using, name, self.board)
-        databases = {alias: connections.settings[alias]["NAME"] for alias in connections}
+        databases = {alias: _for_child(entry) for alias, entry in connections.settings.items()}
         start_method = multiprocessing.get_start_method(allow_none=True)
         self.process = context.Process(
             target=child.main, args=(options, name, memory, databases, start_method)
@@ -44,6 +52,7 @@ class Process:
         self.killed_at: float | None = None
         #: It has ended, and then: its jobs have been dealt with.
         self.ended = self.recovered = False
+        self._done_at: float | None = None
         self._revoked_at: dict[tuple[int, int], float] = {}
 
     @property
@@ -76,9 +85,26 @@ class Process:
                 )
                 logger.warning("Job %s %s, so its process is killed.", id, reason, extra={"job_id": id})
                 self.kill()
+        if self.board.phase >= board.RETIRING and not any(self.board.jobs()):
+            self._done_at = self._done_at or now
+            if now > self._done_at + EXIT_PATIENCE and self.killed_at is None:
+                logger.warning(
+                    "Process %s has no jobs left and does not exit, so it is killed.", self.process.pid
+                )
+                self.kill()
 
     def recover(self) -> None:
-        """Settle what the child held when it ended. Only a job that had started is charged."""
+        """Settle what the child held when it ended. Only a job that had started is charged.
+
+        Give it a thread of its own: it may wait for the locks of the child's last statements.
+        """
+        if self.process.exitcode:
+            time.sleep(SETTLE_DOWN)
+        with closing(Link(self.using)) as link:
+            link.insist(self._settle_held)
+        self.recovered = True
+
+    def _settle_held(self) -> None:
         states = {id: self.board.state[slot] for slot, id in self.board.jobs()}
         groups: defaultdict[tuple[Address, Action], list[Outcome]] = defaultdict(list)
         for address, row in held_by(self.using, self.name):
@@ -86,7 +112,6 @@ class Process:
             groups[address, action].append(outcome)
         for (address, action), outcomes in groups.items():
             settle(address, action, outcomes)
-        self.recovered = True
 
     def _outcome(self, address: Address, row: Row, state: float) -> tuple[Action, Outcome]:
         plain = Outcome(row[ID], row[TOKEN])
@@ -108,3 +133,10 @@ class Process:
         place = self.routes.place(address.primitive)
         route = place and self.routes.find(place, address.queue, False)
         return route.handler if route else None
+
+
+def _for_child(database: dict[str, Any]) -> dict[str, Any]:
+    """What a child changes in the entry of DATABASES that it reads from the settings."""
+    # A test run renames the database. A pool would hand jobs the connections that a restart broke.
+    checks = database["CONN_HEALTH_CHECKS"] or bool(database["OPTIONS"].get("pool"))
+    return {"NAME": database["NAME"], "CONN_HEALTH_CHECKS": checks}

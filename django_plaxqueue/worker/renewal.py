@@ -29,6 +29,8 @@ class Renewal:
             claimed_at = board.claimed_at[slot]
             if claimed_at == math.inf or now - claimed_at < TICK or board.is_revoked(slot):
                 continue
+            if board.ids[slot] != id:
+                continue  # The slot has just changed hands, so the time may be another job's.
             self.slots[id, claimed_at] = slot
             if now > self.renewed_at.get((id, claimed_at), claimed_at) + board.lease[slot] / 3:
                 self.due.append(id)
@@ -42,6 +44,8 @@ class Renewal:
         self.renewed_at = {
             job: now if job[0] in renewed else self.renewed_at.get(job, job[1]) for job in self.slots
         }
+        # The child may have lost a job and claimed it again. Only the latest claim is then live.
+        latest = dict(sorted(self.slots))
         for (id, claimed_at), slot in self.slots.items():
-            if id in lost:
+            if id in lost or claimed_at < latest[id]:
                 self.board.revoked[slot] = claimed_at

@@ -105,7 +105,9 @@ class Routes:
 
     def _make(self, place: Place, queue: str, tasks: bool) -> Route | None:
         address, pace = Address(self.using, place.id, queue), self._paces.setdefault((queue, tasks), Pace())
-        in_scope = self.group in (None, place.group) and self.primitive in (None, place.name, str(place.id))
+        in_scope = self.primitive == str(place.id) or (
+            self.group in (None, place.group) and self.primitive in (None, place.name)
+        )
         if (self.queues and queue not in self.queues) or (self.scoped and not in_scope):
             return None
         if tasks:

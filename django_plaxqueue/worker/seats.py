@@ -146,7 +146,7 @@ class Seats:
                 await sync_to_async(hygiene.before)(started)
             hygiene.used_at = started
             self.on_loop[task] = run
-            await run_async(self.desk, run[0], run[1])
+            await run_async(self.desk, run[0], run[1], hygiene)
             run[1][0]._route.pace.add((ended := monotonic()) - started)
             run = self._next()
             if context != self._context or task.cancelling() or ended > yield_at:

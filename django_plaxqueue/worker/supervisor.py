@@ -60,8 +60,9 @@ class Supervisor:
                 child.kill()
             self.keeper.over.set()
             self.chores.over.set()
+            deadline = min(monotonic(), self.kill_at + LAST_WORDS / 2) + LAST_WORDS
             for thread in threads:
-                thread.join(LAST_WORDS / 2)
+                thread.join(max(0, deadline - monotonic()))
         logger.info("Worker %s stopped.", self.name)
 
     def _has_work(self) -> bool:
@@ -92,8 +93,12 @@ class Supervisor:
             else:
                 child.enforce()
         if not self.keeper.stopping and (self.chores.begun.is_set() or not self.options.burst):
-            serving = sum(child.board.phase != RETIRING for child in self.children)
             # A retiring child may take long over its last job, so its successor starts beside it.
+            # Not with --burst, where it could find nothing due and leave before those jobs go back.
+            serving = sum(
+                self.options.burst or (child.board.phase != RETIRING and not child.ended)
+                for child in self.children
+            )
             for _ in range(min(self.wanted - serving, 2 * self.options.processes - len(self.children))):
                 self.children.append(Process(self.options, self.routes, f"{self.name}/{next(self._numbers)}"))
 
@@ -107,5 +112,6 @@ class Supervisor:
             logger.error("Process %s of the worker ended with exit code %s.", child.process.pid, code)
         self.failed_starts = self.failed_starts + 1 if phase == STARTING and not self.keeper.stopping else 0
         child.ended = True
+        self._start("recovery", child.recover)
         if self.failed_starts >= FAILED_STARTS:
             raise CannotStart("The worker's processes keep ending as they start. Their errors are above.")

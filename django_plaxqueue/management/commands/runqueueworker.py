@@ -16,8 +16,9 @@ from django.utils import autoreload
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.store import due
-from django_plaxqueue.store.database import write_alias
+from django_plaxqueue.store.database import connection_for, write_alias
 from django_plaxqueue.values import durations, scalars
+from django_plaxqueue.worker.handlers import lease_seconds
 from django_plaxqueue.worker.options import Options
 from django_plaxqueue.worker.routes import EVERY, Routes
 from django_plaxqueue.worker.supervisor import CannotStart, Supervisor
@@ -57,7 +58,7 @@ class Command(BaseCommand):
         add("--concurrency", type=count(10_000), help="Jobs at once in each process. Default: 4.")
         add(
             "--lease",
-            type=checked(lambda text: durations.positive(text, "it")),
+            type=checked(lease_seconds),
             help="How soon the jobs of a killed worker run again. Default: 30s.",
         )
         add("--burst", action="store_true", help="Exit when nothing is due.")
@@ -80,6 +81,8 @@ class Command(BaseCommand):
         chosen["queues"] = tuple(given["queues"])
         options = Options(using=write_alias(given["database"]), **chosen)
         options.set_up_logging()
+        if given["reload"] and options.burst:
+            raise CommandError("--reload never exits, so it cannot go with --burst.")
         try:
             if given["reload"]:
                 self.run_reloading(options)
@@ -89,22 +92,26 @@ class Command(BaseCommand):
             raise CommandError(error) from error
 
     def supervisor(self, options: Options) -> Supervisor:
-        """Refuse what can never work. A database that is down is waited for."""
+        """Refuse what can never work. A database that is down is waited for, unless with --burst."""
         for name in options.queues:
             scalars.name(name, "queue")
         if options.group not in (None, EVERY):
             scalars.name(options.group, "group")
         routes = options.routes()
         routes.require_work()
+        connection = connection_for(options.using)
         try:
-            with suppress(OperationalError, InternalError):
-                options = with_primitive(options, routes)
-                due.lanes(options.using, 0)
+            options = with_primitive(options, routes)
+            due.lanes(options.using, 0)
+        except (OperationalError, InternalError) as error:
+            if options.burst:
+                raise CommandError(f"The database cannot be used: {error}") from None
         except ProgrammingError as error:
             cause = str(error).partition("\n")[0]
             raise CommandError(f"The queue's tables cannot be read ({cause}). Run migrate first.") from None
         finally:
-            connections[options.using].close()
+            connection.close()
+            connection.close_pool()
         return Supervisor(options, options.routes())
 
     def run(self, supervisor: Supervisor) -> None:
