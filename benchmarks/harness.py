@@ -23,7 +23,7 @@ from devtools.postgres import ROOT, Cluster
 from devtools.programs import fetch
 
 # Sized like a small production server. Durability is as PostgreSQL ships it.
-POSTGRES = {"shared_buffers": "1GB", "max_wal_size": "8GB", "max_connections": 300}
+POSTGRES = {"shared_buffers": "1GB", "min_wal_size": "2GB", "max_wal_size": "8GB", "max_connections": 300}
 
 
 @contextlib.contextmanager
@@ -78,7 +78,11 @@ def measure(options, document):
             stack.callback(drivers[system].close)
         for driver in drivers.values():
             list(driver.run([]))  # No measuring while others are still migrating.
+        # A server in use recycles its WAL files. A new one would stop to create each during a measurement.
+        for _ in range(int(64 * options.scale)):
+            server.execute("SELECT pg_logical_emit_message(false, '', ''), pg_switch_wal()")
         for system, names in plan:
+            server.execute("CHECKPOINT")
             for workload, case, value, unit in drivers[system].run(names):
                 if value is None:
                     document["failures"].append(f"{workload} failed for {system}:\n{case}")

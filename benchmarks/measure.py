@@ -23,7 +23,7 @@ def scaled(count):
 def load(kind, count, **shape):
     """Send `count` jobs in the system's quickest way."""
     send = getattr(system, "send_batch", system.send)
-    with getattr(system, "atomic", contextlib.nullcontext)():
+    with getattr(system, "loading", getattr(system, "atomic", contextlib.nullcontext))():
         for start in range(0, count, 5000):
             send(kind, ledger.bodies(min(5000, count - start), start, **shape))
 

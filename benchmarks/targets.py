@@ -41,6 +41,7 @@ TARGETS = [
 def verdicts(results):
     """Yield (workload, case, target, reference's name, ratio, met) where both sides were measured."""
     for workload, pattern, compare, factor, reference in TARGETS:
+        rows = []
         for case, medians in results.medians(workload).items():
             if not fnmatch(case, pattern) or OURS not in medians:
                 continue
@@ -55,4 +56,7 @@ def verdicts(results):
                 best = (max if compare is ge else min)(rivals, key=rivals.get)
                 ratio = medians[OURS] / rivals[best]
                 words = f"at {'least' if compare is ge else 'most'} {factor:g}{'x' if best else ''}"
-                yield workload, case, words, best, ratio, compare(ratio, factor)
+                rows.append((workload, case, words, best, ratio, compare(ratio, factor)))
+        if len(rows) > 5:  # Too many to list: every miss, or else the closest call.
+            rows = [row for row in rows if not row[5]] or [max(rows, key=lambda row: row[4])]
+        yield from rows

@@ -6,6 +6,7 @@ commands(**settings)       the arguments to Python of each worker command to sta
 send(kind, bodies)         one send for each body
 send_batch(kind, bodies)   one call for all of them, if it has such a call
 atomic()                   a transaction that sends take part in, if they can
+loading()                  in place of `atomic`, a block in which an untimed load goes faster
 busy()                     whether any job is not settled yet
 done()                     how many jobs it has recorded as successful, if it keeps them
 clear()                    remove all jobs

@@ -1,6 +1,8 @@
 """huey on PostgreSQL. It deletes a job as it takes it, so there is nothing to settle."""
 
-from huey.contrib.djhuey import task
+import contextlib
+
+from huey.contrib.djhuey import HUEY, task
 
 from benchmarks.database import sql, truncate
 from benchmarks.site.work import JOBS
@@ -19,6 +21,13 @@ def commands(**settings):
 def send(kind, bodies):
     for body in bodies:
         TASKS[kind](**body)
+
+
+@contextlib.contextmanager
+def loading():
+    HUEY.storage.sql("SET synchronous_commit = off")
+    yield
+    HUEY.storage.sql("RESET synchronous_commit")
 
 
 def busy():

@@ -13,7 +13,7 @@ from benchmarks.systems import manage
 from django_plaxqueue import Message, enqueue_many, get_queue, handler
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 
-RATES = {"sync": 75_000, "async": 75_000, "orm": 5000, "task": 25_000, "async-task": 25_000}
+RATES = {"sync": 75_000, "async": 75_000, "orm": 5000, "task": 55_000, "async-task": 55_000}
 WORKER = {kind: {"processes": 2} for kind in RATES} | {"idle": {}}
 QUEUES = {kind: get_queue(kind) for kind in work.JOBS}
 TASK_KINDS = {"task": TASKS["sync"], "async-task": TASKS["async"]}
