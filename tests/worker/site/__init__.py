@@ -1,0 +1,1 @@
+"""What the worker processes of these tests import. The test process itself never does."""
