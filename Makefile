@@ -6,6 +6,8 @@ JOBS ?= 2
 CORNERS ?= 3.11-5.2-14 3.12-6.0-15 3.13-5.2-16 3.14-6.0-17 3.15-6.1-18
 
 export UV_PYTHON_DOWNLOADS = never
+# uv installs no bytecode, so with this set every process that a test starts would compile Django again.
+unexport PYTHONDONTWRITEBYTECODE
 
 BIN = "$(VENV)/bin"
 INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python $(if $(DJANGO),"django==$(DJANGO).*")

@@ -48,5 +48,5 @@ def example_env(postgres_server, example_template):
 @pytest.fixture
 def bare_env():
     """The environment of a user who has set nothing up."""
-    unset = {"DATABASE_URL", "DJANGO_SETTINGS_MODULE", "PYTHONPATH"}
+    unset = {"DATABASE_URL", "DJANGO_SETTINGS_MODULE", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH"}
     return {name: value for name, value in os.environ.items() if name not in unset}
