@@ -61,7 +61,7 @@ def task_options(
         raise InvalidArgument("Pass idempotency_key or dedupe_key, not both.")
     options = TaskOptions(
         scalars.whole(retries, "retries", 0, MAX_RETRIES),
-        kinds,  # type: ignore[arg-type]
+        kinds,
         handlers.options(lease=lease, timeout=timeout, backoff=backoff, atomic=atomic),
         keys,
     )

@@ -99,7 +99,7 @@ def capture() -> Iterator[Outbox]:
     """
     outbox, ids = Outbox(), count(1)
 
-    def record(row: Row, **target: str) -> Sent:
+    def record(row: Row, **target: Any) -> Sent:
         values = {name: value for name, value in row.items() if name in _FIELDS}
         values |= {name: json.loads(row[name]) for name in ("body", "meta") if name in row}
         if "delay" in row:

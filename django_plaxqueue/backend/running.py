@@ -132,7 +132,7 @@ class Runner:
 @receiver(job_dead)
 def signal_other_deaths(job: Record, using: str, **kwargs: Any) -> None:
     """A task also finishes by a timeout, a crash or a cancel, where no code of its own gets to say so."""
-    if not job.task or _signalled.pop((using, job.id), None) or not hears_runs():
+    if not job.task or _signalled.pop((using, job.id), None) is not None or not hears_runs():
         return
     if task := registry.find(job.task):
         with unlogged():

@@ -120,5 +120,8 @@ def schedule(
     """
     caller = inspect.currentframe().f_back  # type: ignore[union-attr]
     module = caller.f_globals.get("__name__", "") if caller else ""
-    timing, target = (cron, every, timezone), (queue, body, task, args, kwargs)
-    declared.append(Declaration(name, module, *timing, *target, missed, overlap, options))
+    declared.append(
+        Declaration(
+            name, module, cron, every, timezone, queue, body, task, args, kwargs, missed, overlap, options
+        )
+    )

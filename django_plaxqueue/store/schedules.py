@@ -102,7 +102,7 @@ def lock_if_due(using: str, name: str) -> list[Stored]:
 
 
 def define(using: str, name: str, definition: dict[str, Any], module: str, next_at: datetime) -> None:
-    values = {"definition": json.dumps(definition), "module": module, "next_at": next_at}
+    values: dict[str, Any] = {"definition": json.dumps(definition), "module": module, "next_at": next_at}
     _change(using, DEFINE, "define_schedule", name, definition, **values)
 
 
