@@ -144,4 +144,6 @@ def _rows(file: TextIO, queue: Queue, given: dict[str, Any]) -> Iterator[Row]:
         ) from None
     except PlaxQueueError as error:
         cause = str(error).replace("line 1 column", "column")
+        if "not valid JSON" in cause:
+            cause += " Each line must be one whole JSON value."
         raise type(error)(f"Line {number} is refused, so nothing was sent. {cause}") from None

@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 from django.db import connection
+from django.urls import reverse
 
-from django_plaxqueue import get_queue
+from django_plaxqueue import Message, get_queue
 from django_plaxqueue.models import Job
+from tests.admin.support import plan
 from tests.waiting import wait_until
 
 mail = get_queue("mail")
@@ -81,14 +83,15 @@ def test_a_file_as_people_save_it(cli, tmp_path, text, encoding):
     [
         (b'{"a": }', "Expecting value: column 7"),
         (b"1 2", "Extra data"),
+        (b"[", "Each line must be one whole JSON value"),
         (b"Infinity", "infinity"),
         (b'"\\ud800"', "lone surrogate"),
         ('"Zoë"'.encode("cp1252"), "--encoding"),
-        (b"[" * 5000, "nested"),
+        (b"[" * 5000 + b"]" * 5000, "nested"),
         (b'"' + b"x" * 65_535 + b'"', "65537 bytes"),
         (b"1" * 2_000_000, "on a line of its own"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_line_is_named_and_nothing_is_sent(cli, monkeypatch, line, cause):
     monkeypatch.setattr("django_plaxqueue.cli.sending.BATCH_SIZE", 1)
@@ -96,6 +99,17 @@ def test_a_bad_line_is_named_and_nothing_is_sent(cli, monkeypatch, line, cause):
     assert "Line 4 " in message
     assert cause in message
     assert bodies() == []
+
+
+def test_what_the_admin_exports_can_be_sent_again(cli, admin_client):
+    old, odd = get_queue("old"), [*BODIES, "line\nbreak\r\0", {"z": 1e22, "a": ""}]
+    old.send_batch(map(Message, odd))
+    for job in old.receive(10):
+        job.dead_letter("no")
+    page = reverse("admin:django_plaxqueue_deadletter_export")
+    exported = admin_client.post(page, {"plan": plan(admin_client.get(page))}).getvalue()
+    cli("send mail --file -", stdin=exported)
+    assert json.dumps(bodies()) == json.dumps(odd)
 
 
 def test_utf_16_is_not_misread(cli):
