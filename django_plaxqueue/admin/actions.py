@@ -24,7 +24,7 @@ Result = str | HttpResponseBase | None
 class Question:
     """What a confirmation page says."""
 
-    title: str
+    title: Any
     text: str = ""
     warning: str = ""
     #: Names with a number each.

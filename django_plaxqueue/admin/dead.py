@@ -28,7 +28,6 @@ from django_plaxqueue.store.mend import Mend
 from django_plaxqueue.templatetags.plaxqueue import number
 from django_plaxqueue.values import durations, scalars
 
-CAP = 500
 #: After this many seconds a request starts no more batches, and shows the progress.
 SECONDS = 1.0
 QUEUES_SHOWN = 10
@@ -38,8 +37,9 @@ class DeadLetters(Screen, section=models.DeadLetter):
     template = "dead"
 
     def context(self) -> dict[str, Any]:
-        match, cap = match_of(self, "dead"), None if self.param("exact") else CAP
+        match = match_of(self, "dead")
         page = self.numbered(browse.causes(match))
+        cap = self.cap(len(page))
         sizes = browse.size_up(self.scope.using, list(page), cap)
         rows = [(cause, *size) for cause, size in zip(page, sizes, strict=True)]
         capped = any(count == cap for count, _error in sizes)

@@ -13,8 +13,6 @@ from django_plaxqueue.client.health import Problem
 from django_plaxqueue.store import rollups
 from django_plaxqueue.store.stats import activity
 
-#: Low, since a page counts four statuses in fifty queues.
-CAP = 500
 #: How many problems of one kind are spelled out: at first, and when asked for all.
 SHOWN = (3, 500)
 
@@ -55,11 +53,13 @@ class Overview(Screen, section=models.Overview):
         queues = stats.survey(scope)
         problems = health.problems_in(scope, queues)
         names = {queue.key: str(queue) for queue in queues}
-        worst = {(each.primitive_id, each.queue): REMEDIES[each.kind][:2] for each in reversed(problems)}
+        worst = {(each.primitive_id, each.queue): each.kind for each in reversed(problems)}
         listed = [queue for queue in queues if text in names[queue.key].lower()]
         # However many queues there are, those in trouble are on the first page.
-        page = self.numbered(sorted(listed, key=lambda queue: queue.key not in worst))
-        depths = stats.measure(scope.using, page.object_list, CAP)  # type: ignore[arg-type]
+        order = [*health.KINDS, None]
+        page = self.numbered(sorted(listed, key=lambda queue: order.index(worst.get(queue.key))))
+        cap = self.cap(len(page))
+        depths = stats.measure(scope.using, list(page), cap)
         pulses = rollups.pulses(scope.using, [depth.key for depth in depths])
         return {
             "problems": describe(self, problems, names),
@@ -67,9 +67,10 @@ class Overview(Screen, section=models.Overview):
             "workers": sum(worker.alive for worker in health.workers_in(scope)),
             "queue_count": len(queues),
             "page": page,
-            "cap": CAP,
+            "cap": cap,
+            "capped": any(cap in (each.ready, each.delayed, each.leased, each.dead) for each in depths),
             "rows": [
-                (names[depth.key], depth, charts.sparkline(pulse), worst.get(depth.key))
+                (names[depth.key], depth, charts.sparkline(pulse), REMEDIES.get(worst.get(depth.key, "")))
                 for depth, pulse in zip(depths, pulses, strict=True)
             ],
         }

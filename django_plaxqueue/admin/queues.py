@@ -21,7 +21,6 @@ from django_plaxqueue.store import rollups
 from django_plaxqueue.templatetags.plaxqueue import local
 from django_plaxqueue.values import scalars
 
-CAP = 10_000
 #: For each span of time: its label, the roll-ups' step, that step in words, and how to write a time.
 SPANS = {
     "15m": (_("15 minutes"), 15, _("15 seconds"), "H:i:s"),
@@ -49,7 +48,7 @@ class QueuePage(Screen, section=models.Overview, name="queue"):
         _label, step, step_name, time_format = SPANS[span]
         standing = stats.survey(scope, queue.name)
         problems = [each for each in health.problems_in(scope, standing) if each.queue in (queue.name, None)]
-        cap = None if self.param("exact") else CAP
+        cap = self.cap(1)
         spans = rollups.series(queue._address(), step)
         return {
             "title": self.param("queue"),

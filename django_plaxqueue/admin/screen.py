@@ -35,6 +35,8 @@ from django_plaxqueue.values import scalars
 from django_plaxqueue.values.scalars import DEFAULT_NAME
 
 PAGE = 50
+#: Where a count stops: on a page with few rows, and on any other.
+CAPS, FEW_ROWS = (1000, 100), 12
 #: How many rows a page looks through for something that no index finds: at first, and when asked for more.
 WINDOWS = (5_000, 500_000)
 #: The parameters that every link passes on.
@@ -198,6 +200,10 @@ class Screen(View):
         except signing.BadSignature:
             raise InvalidArgument(_("This link is to a page of another listing. Start again.")) from None
         return ids, signer.sign_object(after) if after else None
+
+    def cap(self, rows: int) -> int | None:
+        """Where each of so many rows stops counting. The more rows, the sooner."""
+        return None if self.param("exact") else CAPS[rows > FEW_ROWS]
 
     @property
     def window(self) -> int:

@@ -62,11 +62,11 @@ def _of_queue(queue: Standing, workers: list[WorkerInfo]) -> Iterator[Problem]:
         return Problem(kind, message % {"queue": queue, **more}, *queue.key, since)
 
     if queue.held:
-        yield problem("held", _("%(queue)s is on hold: it accepts jobs and delivers none."))
+        yield problem("held", _("Queue %(queue)s is on hold: it accepts jobs and delivers none."))
     elif queue.due_since and not queue.paused:
         if since := _unserved_since(queue, workers):
             yield problem(
-                "no_worker", _("%(queue)s has jobs that are due, and no live worker serves it."), since
+                "no_worker", _("Queue %(queue)s has jobs that are due, and no live worker serves it."), since
             )
         elif _falls_behind(queue, queue.now - queue.due_since):
             message = _("The backlog of %(queue)s is growing: its oldest job has waited %(wait)s.")
@@ -75,8 +75,9 @@ def _of_queue(queue: Standing, workers: list[WorkerInfo]) -> Iterator[Problem]:
         message = _("Leases keep expiring in %(queue)s: %(count)s attempts ended in a crash or in silence.")
         yield problem("leases", message, queue.lost_since, count=queue.lost)
     if queue.first_new_dead:
-        message = _("%(queue)s has new dead letters. The latest: %(error)s.")
-        yield problem("dead", message, queue.first_new_dead, error=queue.last_error_type or _("no exception"))
+        message = _("Queue %(queue)s has new dead letters. The latest: %(error)s.")
+        error = (queue.last_error_type or _("no exception")).rpartition(".")[2]
+        yield problem("dead", message, queue.first_new_dead, error=error)
 
 
 def _unserved_since(queue: Standing, workers: list[WorkerInfo]) -> datetime | None:
@@ -100,7 +101,7 @@ def _unknown_tasks(using: str, queues: list[Standing]) -> Iterator[Problem]:
     for queue, (names, more) in zip(queues, stats.unknown_tasks(using, queues), strict=True):
         # With neither, a newer worker has run them meanwhile.
         if names or more:
-            message = _("%(queue)s holds a task that no worker knows: %(names)s.")
+            message = _("Queue %(queue)s holds a task that no worker knows: %(names)s.")
             named = ", ".join((names or [])[:5]) or _("see the workers' logs")
             yield Problem(
                 "unknown_task", message % {"queue": queue, "names": named}, *queue.key, queue.unknown_since

@@ -69,6 +69,7 @@ def duration(seconds: float | None) -> str:
     return str(unit % (f"{count:.0f}" if count >= 9.5 else f"{count:.2g}"))
 
 
+@register.filter
 def local(moment: datetime, format: str) -> str:
     return dateformat.format(timezone.localtime(moment) if timezone.is_aware(moment) else moment, format)
 
@@ -81,7 +82,8 @@ def when(moment: datetime | str | None, exact: bool = False) -> str:
     moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
     ago = round(time.time() - moment.timestamp())
     text = gettext("%s ago") if ago > 0 else gettext("in %s")
-    relative = text % duration(abs(ago)) if ago else gettext("now")
+    seconds = abs(ago) if abs(ago) < 60 else abs(ago) // 60 * 60
+    relative = text % duration(seconds) if ago else gettext("now")
     full = f"{timezone.localtime(moment) if timezone.is_aware(moment) else moment:%Y-%m-%d %H:%M:%S %Z}"
     html = (
         '<time datetime="{0}">{1}</time> <small>{2}</small>'
@@ -99,8 +101,14 @@ def status(job: Any) -> str:
 
 @register.filter
 def last_line(text: str | None) -> str:
-    """What a traceback comes down to."""
-    return (text or "").strip().rpartition("\n")[2][:200]
+    """What a traceback comes down to, without the exception's module."""
+    line = (text or "").strip().rpartition("\n")[2][:300]
+    return re.sub(r"^(\w+\.)+(?=[A-Z]\w*(: |$))", "", line)
+
+
+@register.filter
+def class_name(path: str) -> str:
+    return path.rpartition(".")[2]
 
 
 @register.filter

@@ -1,6 +1,7 @@
 """The screens in Chromium, under a strict content security policy."""
 
 import pytest
+from django.db import connections
 from playwright.sync_api import expect, sync_playwright
 from pytest_django.live_server_helper import LiveServer
 
@@ -39,6 +40,7 @@ def page(live_server, admin_client, monkeypatch):
         page.on("pageerror", lambda error: errors.append(str(error)))
         yield page
         browser.close()
+        connections.close_all()  # Beside that loop, Django opened a connection of its own.
     assert errors == []
 
 
@@ -52,7 +54,7 @@ def test_find_a_failure_read_it_replay_its_group_and_purge(page, monkeypatch):
     response = page.goto(url("overview_changelist"))
     assert "default-src 'self'" in response.headers["content-security-policy"]
     page.get_by_role("link", name="See why").click()
-    page.get_by_role("link", name="builtins.TimeoutError").click()
+    page.get_by_role("link", name="TimeoutError").click()
     expect(page.locator("details pre")).to_contain_text("the <b>mail</b> server is down")
     expect(page.locator("pre").first).to_contain_text('"to": "sam"')
     page.get_by_role("link", name="All that died like this").click()

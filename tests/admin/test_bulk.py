@@ -9,7 +9,7 @@ from django.db import connection
 from django.utils import timezone
 
 from django_plaxqueue import Message, get_queue, models
-from django_plaxqueue.admin import dead
+from django_plaxqueue.admin import dead, screen
 from django_plaxqueue.client import bulk
 from tests.admin.support import age, finish, kill, plan, statuses, text, url
 
@@ -44,7 +44,7 @@ def test_groups_have_a_count_a_first_and_a_last(operator, monkeypatch):
         emails.get(n).completed_at for n in (first, last)
     )
 
-    monkeypatch.setattr(dead, "CAP", 2)
+    monkeypatch.setattr(screen, "CAPS", (2, 1))
     assert " 2+ " in operator.read("deadletter_changelist")
     assert operator.open("deadletter_changelist", exact=1).context["rows"][3][1] == 3
 
@@ -69,12 +69,12 @@ def test_an_empty_selection_is_not_everything(operator):
     assert 'name="plan"' not in page.text
 
 
-@pytest.mark.parametrize("screen", ["deadletter_replay", "deadletter_discard", "job_purge"])
-def test_jobs_that_die_after_the_count_are_left_alone(operator, screen):
+@pytest.mark.parametrize("action", ["deadletter_replay", "deadletter_discard", "job_purge"])
+def test_jobs_that_die_after_the_count_are_left_alone(operator, action):
     old = emails.send("sent first, dies last").id
     [job] = emails.receive()
     kill(count=2)
-    page = operator.open(screen, status="dead", older_than="0s")
+    page = operator.open(action, status="dead", older_than="0s")
     assert "2 dead jobs?" in text(page)
     job.dead_letter("late")
     late = [old, *kill(), *kill("new")]

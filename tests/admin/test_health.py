@@ -158,7 +158,7 @@ def test_a_task_that_no_worker_knows_until_one_runs_it():
     models.Job.objects.update(task="shop.gone", is_task=True, error_type=UNKNOWN_TASK)
     sample("unknown")
     assert [problem.message for problem in problems()] == [
-        "emails holds a task that no worker knows: shop.gone."
+        "Queue emails holds a task that no worker knows: shop.gone."
     ]
     models.Job.objects.update(status="done")
     assert kinds() == []

@@ -7,8 +7,10 @@ from django.contrib.auth.models import Permission
 from django.db import connection, connections
 from django.test.utils import CaptureQueriesContext
 
-from django_plaxqueue import create_primitive, get_queue, models
+from django_plaxqueue import create_primitive, get_primitive, get_queue, models
+from django_plaxqueue.admin import screen as screen_module
 from django_plaxqueue.admin.site import SCREENS, SECTIONS
+from django_plaxqueue.templatetags.plaxqueue import STATUSES
 from tests.admin.support import kill, links, plan, scene, statuses, text, url
 
 pytestmark = pytest.mark.django_db
@@ -189,3 +191,34 @@ def test_many_primitives_are_paged_and_can_be_found(operator):
     assert [each.name for each in operator.open("primitive_changelist", q="G/P119").context["page"]] == [
         "p119"
     ]
+
+
+def test_no_page_reads_more_jobs_than_it_shows_or_counts(admin_client, monkeypatch):
+    def rows_read():
+        cursor.execute(
+            """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+            WHERE relname LIKE 'plaxqueue_job%' AND relkind IN ('r', 'i')"""
+        )
+        return cursor.fetchone()[0]
+
+    monkeypatch.setattr(screen_module, "CAPS", (100, 100))
+    monkeypatch.setattr(screen_module, "WINDOWS", (100, 100))
+    at = scene()
+    with connection.cursor() as cursor:
+        cursor.execute(
+            """INSERT INTO plaxqueue_job (primitive_id, queue, body, status, run_at, completed_at)
+            SELECT %s, 'emails', '1', status, now() + hours * interval '1h', now() - n * interval '1s'
+            FROM generate_series(1, 5000) AS n,
+                (VALUES ('ready', -1), ('ready', 1), ('done', 0), ('dead', 0)) AS kind (status, hours)""",
+            [get_primitive().id],
+        )
+        cursor.execute("ANALYZE plaxqueue_job")
+        listings = [url("job_changelist", **query) for query in ({"q": "x"}, {"error": ""})]
+        listings += [url("job_changelist", status=status) for status in STATUSES]
+        for page in [*map(at, PAGES), *listings]:
+            before = rows_read()
+            assert admin_client.get(page).status_code == 200
+            assert rows_read() - before < 1000, page
+        before = rows_read()
+        admin_client.get(url("deadletter_replay"))
+        assert rows_read() - before >= 5000
