@@ -1,7 +1,7 @@
 from contextlib import contextmanager
 
 from anyio.from_thread import start_blocking_portal
-from mcp import Client
+from mcp import Client, stdio_client
 
 from tests.remote.servers import compact
 
@@ -27,5 +27,8 @@ class Agent:
 
 @contextmanager
 def connected(parameters):
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(parameters)) as client:
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(Client(stdio_client(parameters))) as client,
+    ):
         yield Agent(portal, client)

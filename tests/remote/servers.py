@@ -109,7 +109,8 @@ def serving(kind, *middleware):
             wait_until(lambda: server.listening() or process.poll() is not None)
             yield server
         finally:
-            process.send_signal(signal.SIGINT)
+            # uvicorn lets waits run out on a first SIGINT, and gunicorn's worker would outlive a SIGKILL.
+            process.send_signal(signal.SIGKILL if kind == "uvicorn" else signal.SIGINT)
 
 
 def ok(response):

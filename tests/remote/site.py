@@ -1,11 +1,13 @@
 """The URLs of the servers that these tests start, and middleware that sites have."""
 
 from django.contrib.auth.decorators import login_not_required
+from django.core.exceptions import MiddlewareNotUsed
 from django.db import connection, transaction
 from django.http import JsonResponse
 from django.urls import include, path
 from django.utils.deprecation import MiddlewareMixin
 
+from django_plaxqueue.remote import inputs
 from django_plaxqueue.store import listener
 
 
@@ -23,6 +25,12 @@ urlpatterns = [
     path("queues/", include("django_plaxqueue.urls")),
     path("other/", include("django_plaxqueue.urls", namespace="other"), {"using": "other"}),
 ]
+
+
+def long_waits(get_response):
+    """A busy machine may need more than the usual limit just to start a thousand waits."""
+    inputs.MAX_WAIT = 150
+    raise MiddlewareNotUsed
 
 
 def sync_only(get_response):

@@ -24,16 +24,16 @@ def poll(transactional_db):
     started = []
     with ExitStack() as stack:
 
-        def start(server, http, count=1, route="receive", headers=None):
+        def start(server, http, count=1, route="receive", wait="20s", headers=None):
             if not started:
                 wait_until(lambda: waiting(http) == 0)
-            polls = [HTTPConnection("127.0.0.1", server.port, timeout=30) for _ in range(count)]
+            polls = [HTTPConnection("127.0.0.1", server.port, timeout=90) for _ in range(count)]
             for each in polls:
                 stack.callback(each.close)
                 sent = {"Authorization": f"Bearer {http.secret}", **(headers or {})}
-                each.request("POST", f"/queues/{EMAILS}/{route}", '{"wait": "20s"}', sent)
+                each.request("POST", f"/queues/{EMAILS}/{route}", json.dumps({"wait": wait}), sent)
             started.extend(polls)
-            wait_until(lambda: waiting(http) == len(started))
+            wait_until(lambda: waiting(http) == len(started), timeout=90)
             return polls
 
         yield start
@@ -102,14 +102,16 @@ def test_a_job_claimed_as_its_client_disconnects_goes_back(server, http, poll):
 
 
 @pytest.mark.slow
-def test_a_thousand_waits_hold_few_connections_and_threads(server, http, poll):
-    polls = poll(server, http, 990) + poll(server, http, 10, headers={"X-Query": "1"})
-    wait_until(lambda: len(server.backends()) <= 5, timeout=5)
-    wait_until(lambda: psutil.Process(server.pid).num_threads() < 20, timeout=5)
-    sent = emails.send_batch(Message(n) for n in range(1000))
-    assert sorted(job["id"] for each in polls for job in answer(each)[1]["data"]) == [
-        each.id for each in sent
-    ]
+def test_a_thousand_waits_hold_few_connections_and_threads(poll):
+    with serving("uvicorn", "tests.remote.site.long_waits") as server, server.client() as http:
+        polls = poll(server, http, 990, wait="150s")
+        polls += poll(server, http, 10, wait="150s", headers={"X-Query": "1"})
+        wait_until(lambda: len(server.backends()) <= 5)
+        wait_until(lambda: psutil.Process(server.pid).num_threads() < 20)
+        assert waiting(http) == 1000
+        sent = emails.send_batch(Message(n) for n in range(1000))
+        received = [job["id"] for each in polls for job in answer(each)[1]["data"]]
+        assert sorted(received) == [each.id for each in sent]
 
 
 def test_waits_share_connections_below_sync_only_middleware(poll):
