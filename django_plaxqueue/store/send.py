@@ -6,6 +6,8 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
+from django.db import IntegrityError
+
 from django_plaxqueue.store import notify
 from django_plaxqueue.store.database import connection_for, execute, transaction
 from django_plaxqueue.store.statements import (
@@ -45,6 +47,8 @@ DEFAULTS = {"priority": 0, "max_attempts": DEFAULT_MAX_ATTEMPTS}
 #: For each kind of key, the jobs that hold one.
 HOLDERS = {"idempotency_key": "true", "dedupe_key": "status IN ('ready', 'leased')"}
 
+#: An entry that is refused this often with no twin in sight has an id that is in use.
+ROUNDS = 20
 CHUNK_ROWS = 10_000
 CHUNK_CHARACTERS = 16_000_000
 
@@ -97,14 +101,16 @@ def _send_keyed(address: Address, rows: Sequence[Row], fields: frozenset[str]) -
     pending = sorted(({**row, "id": id} for row, id in zip(rows, ids, strict=True)), key=_key)
     results: dict[int, Sent] = {}
     # A twin can finish between the insert and the look-up. Its entry is then sent again.
-    while pending:
+    for _ in range(ROUNDS):
         for chunk in _chunks(pending):
             results.update((id, Sent(id)) for id in _insert(address, chunk, fields | {"id"}, now=now))
             refused = [row for row in chunk if row["id"] not in results]
             twins = _twins(address, refused)
             results.update((row["id"], Sent(twins[_key(row)], True)) for row in refused if _key(row) in twins)
         pending = [row for row in pending if row["id"] not in results]
-    return [results[id] for id in ids]
+        if not pending:
+            return [results[id] for id in ids]
+    raise IntegrityError(f"Job id {pending[0]['id']} is taken: reset the sequence of table plaxqueue_job.")
 
 
 def _key(row: Row) -> tuple[str, str]:

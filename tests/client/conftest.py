@@ -7,6 +7,7 @@ from django.db import connection
 
 from django_plaxqueue import get_queue
 from django_plaxqueue.signals import job_dead
+from django_plaxqueue.store import rollups
 from tests.client.helpers import Session, connected
 
 
@@ -48,6 +49,12 @@ def reconnect(transactional_db):
 
     yield use
     use()
+
+
+@pytest.fixture
+def no_folding(monkeypatch):
+    """For tests that count statements: one claim in hundreds adds one, for the charts."""
+    monkeypatch.setattr(rollups, "now_and_then", lambda using: None)
 
 
 @pytest.fixture

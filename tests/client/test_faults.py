@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from django.contrib.auth.models import Group
-from django.db import OperationalError, connection, transaction
+from django.db import IntegrityError, OperationalError, connection, transaction
 from django.http import HttpResponse
 from django.urls import path, reverse
 
@@ -197,6 +197,13 @@ def test_every_sequence_starts_above_2_to_the_31(queue, admin_client):
     for page, args in [("job_changelist", []), ("job_change", [failed.id]), ("auditentry_changelist", [])]:
         response = admin_client.get(reverse(f"admin:django_plaxqueue_{page}", args=args))
         assert str(failed.id) in response.content.decode()
+
+
+def test_sequence_that_is_behind_the_table_is_named(queue):
+    sql(f"ALTER SEQUENCE plaxqueue_job_id_seq RESTART WITH {queue.send(1).id}")
+    with pytest.raises(IntegrityError, match="sequence"):
+        queue.send_batch(Message(n, dedupe_key=n) for n in range(2))
+    assert queue.count().visible == 1
 
 
 class Unprintable(Exception):

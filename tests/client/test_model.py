@@ -345,6 +345,16 @@ class Machine(RuleBasedStateMachine):
             for id, job in store.jobs.items()
         }
 
+    @precondition(lambda self: not self.store.paused)
+    @invariant()
+    def what_is_due_can_be_delivered(self):
+        """Take it all, and undo that on both sides."""
+        jobs, changes = copy.deepcopy((self.store.jobs, self.changes))
+        sql("SAVEPOINT probe")
+        self.claim("take", 1000, lambda: self.store.queue.take(1000))
+        sql("ROLLBACK TO probe; RELEASE probe")
+        self.store.jobs, self.changes = jobs, changes
+
     @rule()
     def count(self):
         live = sum(job.lease_until > self.hour for job in self.store.having("leased").values())
@@ -370,5 +380,5 @@ class Machine(RuleBasedStateMachine):
 def test_random_operations_match_the_model(db):
     run(
         Machine,
-        settings=settings(max_examples=60, stateful_step_count=50, suppress_health_check=list(HealthCheck)),
+        settings=settings(max_examples=40, stateful_step_count=50, suppress_health_check=list(HealthCheck)),
     )

@@ -21,7 +21,7 @@ def growth(counter, call):
 
 
 @pytest.mark.parametrize("primitive", ["default", "by name"])
-def test_one_statement_each(live, primitive):
+def test_one_statement_each(live, no_folding, primitive):
     def once(call, *args, **kwargs):
         with statements() as seen:
             result = call(*args, **kwargs)
@@ -126,6 +126,15 @@ def test_calls_read_no_more_among_many_other_jobs_whatever_the_statistics(queue,
     many = costs(queue)
     # An index gains a level or two, where a scan would grow forty times.
     assert {name: (few[name], many[name]) for name in few if many[name] > 3 * few[name] + 30} == {}
+
+
+@pytest.mark.parametrize("analyze", [False, True])
+def test_later_page_of_a_long_queue_costs_about_as_much_as_the_first(queue, fresh_table, analyze):
+    load(3 * MANY, body="to_json(repeat('x', 200))")
+    sql("ANALYZE plaxqueue_job" if analyze else "DISCARD PLANS")
+    first, page = growth(BUFFERS, lambda: queue.jobs("ready"))
+    later, _ = growth(BUFFERS, lambda: queue.jobs("ready", after=page.next))
+    assert later < 1.5 * first < 3000
 
 
 def test_statistics_from_an_empty_table_and_nested_loops_forced(queue, fresh_table):

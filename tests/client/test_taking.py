@@ -143,7 +143,7 @@ def test_process_charges_a_function_that_could_not_commit(live, function, error)
     assert states(live) == [("ready", 1)]
 
 
-def test_process_never_unlocks_the_jobs_between_the_failure_and_the_charge(live, session):
+def test_process_never_unlocks_the_jobs_between_the_failure_and_the_charge(live, session, no_folding):
     def fail_once():
         with pytest.raises(ZeroDivisionError):
             live.process(lambda jobs: 1 / 0)
