@@ -133,7 +133,8 @@ class Job(JobFields):
             ),
             # Dead letters by cause. No NULL, so that a scan can hop from one group to the next.
             models.Index(
-                *("primitive_id", "queue", *CAUSE),
+                *("primitive_id", "queue"),
+                *CAUSE,
                 *("completed_at", "id"),
                 condition=Q(status="dead"),
                 include=["task", "error_type"],
