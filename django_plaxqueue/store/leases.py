@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from django_plaxqueue.store.database import execute
+from psycopg import IsolationLevel
+
+from django_plaxqueue.store.database import connection_for, execute
 from django_plaxqueue.store.settle import FENCE, Outcome
 from django_plaxqueue.store.statements import HERE, NOW, SHARE_LOCK, Address, array, from_now
 
+_STRICT = (IsolationLevel.REPEATABLE_READ, IsolationLevel.SERIALIZABLE)
 _ONE = "FROM (SELECT %(id)s::bigint AS id, %(token)s::uuid AS token) AS given"
 # The caller's transaction may go on to settle the job. Locking the row before the primitive
 # would deadlock with a restore.
@@ -19,11 +22,13 @@ HEARTBEAT = f"""
 
 PROGRESS = f"UPDATE plaxqueue_job AS job SET progress = %(progress)s::json {_ONE} WHERE {_LIVE} RETURNING 1"
 
+TO_PIN = """
+    SELECT ctid::text FROM plaxqueue_job WHERE id = ANY(%(ids)s::bigint[])
+    AND (%(chosen)s OR current_setting('transaction_isolation') NOT LIKE 'read%%')"""
+
 PIN = f"""
-    UPDATE plaxqueue_job AS job SET lease_until = 'infinity' {_ONE}
-    WHERE {FENCE} AND CASE WHEN current_setting('transaction_isolation') NOT LIKE 'read%%'
-        THEN {SHARE_LOCK} END
-    RETURNING 1"""
+    UPDATE plaxqueue_job SET lease_until = 'infinity' WHERE ctid = ANY(%(places)s::tid[])
+    AND (token = ANY(%(tokens)s::uuid[]) AND lease_until > {NOW}) IS TRUE AND {SHARE_LOCK} RETURNING id"""
 
 STANDING = f"""
     SELECT given.id, given.token::text, (
@@ -58,12 +63,26 @@ def progress(address: Address, id: int, token: str, progress: str) -> bool:
     return bool(execute(address.using, PROGRESS, address.params(id=id, token=token, progress=progress)))
 
 
-def pin(address: Address, id: int, token: str) -> bool:
-    """Above read committed, hold the job by its row lock for the rest of this transaction.
+def to_pin(using: str, ids: Sequence[int]) -> list[str]:
+    """Where the jobs' rows lie, if transactions here are above read committed. Ask before one begins.
+
+    At serializable, looking them up by index inside it would make all atomic jobs conflict.
+    """
+    chosen = connection_for(using).settings_dict["OPTIONS"].get("isolation_level") in _STRICT
+    return [place for (place,) in execute(using, TO_PIN, {"ids": array(ids), "chosen": chosen})]
+
+
+def pin(address: Address, places: Sequence[str], tokens: Sequence[str]) -> set[int]:
+    """Hold jobs by their row locks for the rest of this transaction, and return their ids.
 
     A renewal from another connection would otherwise make the transaction's own ack fail.
     """
-    return bool(execute(address.using, PIN, address.params(id=id, token=token)))
+    return {id for (id,) in execute(address.using, PIN, address.params(places=places, tokens=array(tokens)))}
+
+
+def avoid_scans(using: str) -> None:
+    """For the ack of pinned jobs. At serializable, a scan of a small table conflicts with every other job."""
+    execute(using, "SET LOCAL enable_seqscan = off", replan=False)
 
 
 def standing(

@@ -178,11 +178,12 @@ def _atomically(desk: Desk, handler: Handler, jobs: Jobs, started: float) -> Any
     address, stage = jobs[0]._address, "beginning"
     refused: list[Outcome] = []
     try:
+        places = leases.to_pin(address.using, [job.id for job in jobs])
         with atomic(address.using):
-            for job in jobs:
-                job._pinned = leases.pin(address, job.id, job._row[TOKEN])
-                if not job._pinned:
-                    break
+            if places:
+                pinned = leases.pin(address, places, [job._row[TOKEN] for job in jobs])
+                for job in jobs:
+                    job._pinned = job.id in pinned
             stage = "running"
             result = encode_result(_call(handler, jobs))
             stage = "committing"
@@ -190,6 +191,8 @@ def _atomically(desk: Desk, handler: Handler, jobs: Jobs, started: float) -> Any
             for job in left:
                 job._flush_progress()
             outcomes = [Outcome(job.id, job._row[TOKEN], monotonic() - started, result) for job in left]
+            if places:
+                leases.avoid_scans(address.using)
             changed = settle(address, ON_SUCCESS[handler.on_success], outcomes)
             if refused := [outcome for outcome in outcomes if outcome.id not in changed]:
                 raise ReceiptMismatch(
@@ -201,7 +204,7 @@ def _atomically(desk: Desk, handler: Handler, jobs: Jobs, started: float) -> Any
     except BaseException as error:
         for job in jobs:
             job._settled = False
-        if jobs[0]._pinned:
+        if any(job._pinned for job in jobs):
             # The row lock kept renewals out, and only a live lease takes the failure.
             with suppress(Error):
                 leases.renew(address.using, jobs[0]._row[AT["worker"]], (), [job.id for job in jobs])

@@ -1,4 +1,6 @@
 import pytest
+from django.core.management.color import no_style
+from django.core.management.sql import sql_flush
 from django.db import connections
 
 from devtools.postgres import NOT_DURABLE, Cluster
@@ -39,8 +41,7 @@ def server(private_server, django_db_blocker):
     connections["default"] = private
     with django_db_blocker.unblock():
         try:
-            with private.cursor() as cursor:
-                cursor.execute("TRUNCATE plaxqueue_job, plaxqueue_worker, auth_user CASCADE")
+            private.ops.execute_sql_flush(sql_flush(no_style(), private))
             yield private_server
         finally:
             private.close()

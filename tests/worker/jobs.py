@@ -33,7 +33,12 @@ def states(*ids):
 
 def reaches(status, *ids):
     """Wait until the jobs have a status, and return the first."""
-    wait_until(lambda: Job.objects.filter(id__in=ids, status=status).count() == len(ids), 60)
+    jobs = Job.objects.filter(id__in=ids)
+    try:
+        wait_until(lambda: jobs.filter(status=status).count() == len(ids), 60)
+    except AssertionError:
+        others = jobs.exclude(status=status).values_list("id", "queue", "status", "attempts", "error_type")
+        raise AssertionError(f"These are not {status}: {others}") from None
     return job(ids[0])
 
 

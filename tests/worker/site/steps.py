@@ -74,6 +74,9 @@ class Steps:
         else:
             self.note(method, error=None)
 
+    def progress(self, *args):
+        self.job.progress(*args)
+
     def ack_by_receipt(self):
         get_queue(self.job.queue).ack(self.job.receipt)
 
