@@ -4,18 +4,16 @@
   const EVERY = 3000;
   const byId = (id) => document.getElementById(id);
 
-  // A long action goes on by itself, one request after another.
-  byId("pq-continue")?.submit();
+  let toggle, timer;
 
-  // Once the criteria change, the count that would be confirmed is no longer theirs.
-  byId("pq-preview")?.addEventListener("input", () => byId("pq-confirm").setAttribute("hidden", ""));
-
-  document.querySelector("[data-tick-all]")?.addEventListener("change", ({ target }) => {
-    for (const box of document.querySelectorAll("input[name=id]")) box.checked = target.checked;
+  // On the document, so that nothing typed or ticked is missed while the page is still loading.
+  document.addEventListener("input", ({ target }) => {
+    // Once the criteria change, the count that would be confirmed is no longer theirs.
+    if (target.closest("#pq-preview")) byId("pq-confirm").hidden = true;
+    if (target.matches("[data-tick-all]")) {
+      for (const box of document.querySelectorAll("input[name=id]")) box.checked = target.checked;
+    }
   });
-
-  const toggle = byId("pq-refresh");
-  let timer;
 
   function schedule(delay) {
     clearTimeout(timer);
@@ -49,9 +47,14 @@
     [...live.querySelectorAll("a")].find((link) => link.href === focused)?.focus({ preventScroll: true });
   }
 
-  if (toggle) {
-    toggle.addEventListener("change", () => schedule(0));
-    document.addEventListener("visibilitychange", () => schedule(0));
-    schedule(EVERY);
-  }
+  document.addEventListener("DOMContentLoaded", () => {
+    // A long action goes on by itself, one request after another.
+    byId("pq-continue")?.submit();
+
+    if ((toggle = byId("pq-refresh"))) {
+      toggle.addEventListener("change", () => schedule(0));
+      document.addEventListener("visibilitychange", () => schedule(0));
+      schedule(EVERY);
+    }
+  });
 }
