@@ -156,10 +156,10 @@ def owns_job(place: Place) -> str:
     return compiled(reduce(or_, parts).values("id")).partition(" WHERE ")[2]
 
 
-def remove_jobs(place: Place) -> int:
+def remove_jobs(place: Place, only: str = "true") -> int:
     """In one statement, so that a send which commits meanwhile keeps both its job and its KeyCheck."""
     sql = f"""
-        WITH changed AS (DELETE FROM plaxqueue_job WHERE {owns_job(place)} RETURNING 1),
+        WITH changed AS (DELETE FROM plaxqueue_job WHERE ({owns_job(place)}) AND ({only}) RETURNING 1),
         keys AS (DELETE FROM plaxqueue_key_check WHERE {MINE})
         SELECT count(*) FROM changed"""
     return int(execute(place.using, sql, place.params())[0][0])

@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 from django_plaxqueue.errors import AlreadyExists, NotFound
 from django_plaxqueue.store import primitives, read
-from django_plaxqueue.store.database import execute, models, table
+from django_plaxqueue.store.database import execute, models, table, transaction
 from django_plaxqueue.store.primitives import MINE, Place, PrimitiveInfo, locked, owns_job, record
-from django_plaxqueue.store.statements import NOW, PRIMITIVE, audited
+from django_plaxqueue.store.send import HOLDERS
+from django_plaxqueue.store.settle import UNLEASE
+from django_plaxqueue.store.statements import LOCK_KEY, NOW, PRIMITIVE, array, audited
 from django_plaxqueue.values.scalars import site_time
 
 
@@ -37,6 +39,7 @@ _CHANGED = {
     "attempts": "CASE WHEN status = 'leased' THEN least(attempts, max_attempts - 1) ELSE attempts END",
 }
 _IN_SNAPSHOT = "plaxqueue_snapshot_job WHERE snapshot_id = %(snapshot)s"
+_PRESENT = "plaxqueue.present_jobs"
 
 ADD = f"""
     INSERT INTO plaxqueue_snapshot (primitive_id, name) VALUES ({PRIMITIVE}, %(name)s)
@@ -86,12 +89,52 @@ def preview(place: Place, name: str) -> RestorePreview:
 
 def restore(place: Place, name: str, wait: float) -> int:
     _find(place, name)  # A mistyped name should not hold up the workers.
-    with locked(place, alone=wait):
-        snapshot = _find(place, name)
-        replaced = primitives.remove_jobs(place)
-        count = _add_jobs(place, f"{_copy('plaxqueue_job', id='job_id')} FROM {_IN_SNAPSHOT}", snapshot)
-        record(place, "restore", snapshot=name, count=count, replaced=replaced)
+    with transaction(place.using):
+        [(at_once,)] = execute(place.using, f"SELECT pg_try_advisory_xact_lock({LOCK_KEY})", place.params())
+        earlier = [] if at_once else _note_present(place)
+        with locked(place, alone=wait):
+            snapshot = _find(place, name)
+            replaced = primitives.remove_jobs(place) if at_once else _remove_noted(place, snapshot, earlier)
+            count = _add_jobs(place, f"{_copy('plaxqueue_job', id='job_id')} FROM {_IN_SNAPSHOT}", snapshot)
+            record(place, "restore", snapshot=name, count=count, replaced=replaced)
     return count
+
+
+def _note_present(place: Place) -> list[int]:
+    """Before a restore waits: note the jobs that have committed, and return the snapshots that have.
+
+    The jobs' ids stay on the server, as ranges, until the transaction ends.
+    """
+    sql = f"""
+        SELECT ARRAY(SELECT id FROM plaxqueue_snapshot WHERE {MINE}),
+            set_config('{_PRESENT}', coalesce(range_agg(int8range(id, id, '[]'))::text, '{{}}'), true) IS NULL
+        FROM plaxqueue_job WHERE {owns_job(place)}"""
+    return list(execute(place.using, sql, place.params())[0][0])
+
+
+def _remove_noted(place: Place, snapshot: int, earlier: list[int]) -> int:
+    """Remove all but the jobs whose send committed during the wait, and make room beside those."""
+    # A job that another restore put back meanwhile is no send.
+    removed = primitives.remove_jobs(
+        place,
+        f"""id <@ (SELECT current_setting('{_PRESENT}')::int8multirange) OR EXISTS (
+            SELECT FROM plaxqueue_snapshot_job
+            WHERE snapshot_id = ANY('{array([snapshot, *earlier])}') AND job_id = plaxqueue_job.id
+        )""",
+    )
+    # A key can have one holder, and the restored job had it first.
+    for key, holders in HOLDERS.items():
+        sql = f"""
+            UPDATE plaxqueue_job SET {key} = NULL
+            WHERE {MINE} AND {key} IS NOT NULL AND {holders}
+                AND (queue, {key}) IN (SELECT queue, {key} FROM {_IN_SNAPSHOT} AND {holders})"""
+        execute(place.using, sql, place.params(snapshot=snapshot))
+    requeue = f"""
+        UPDATE plaxqueue_job SET {UNLEASE}, status = 'ready', attempts = {_CHANGED["attempts"]},
+            parked = concurrency_key IS NOT NULL
+        WHERE ({owns_job(place)}) AND completed_at IS NULL"""
+    _add_jobs(place, requeue)
+    return removed
 
 
 def fork(place: Place, group: str, name: str) -> PrimitiveInfo:
@@ -112,10 +155,10 @@ def _copy(target: str, **more: str) -> str:
     return f"INSERT INTO {target} ({', '.join(values)}) SELECT {', '.join(values.values())}"
 
 
-def _add_jobs(place: Place, insert: str, snapshot: int | None = None) -> int:
-    """Insert jobs, with the KeyCheck rows that will let the parked ones in."""
+def _add_jobs(place: Place, change: str, snapshot: int | None = None) -> int:
+    """Insert or update jobs, with the KeyCheck rows that will let the parked ones in."""
     sql = f"""
-        WITH changed AS ({insert} RETURNING queue, concurrency_key, priority, run_at, parked),
+        WITH changed AS ({change} RETURNING queue, concurrency_key, priority, run_at, parked),
         keys AS (
             INSERT INTO plaxqueue_key_check (primitive_id, queue, concurrency_key, priority, due_at)
             SELECT {PRIMITIVE}, queue, concurrency_key, max(priority), greatest(run_at, {NOW})

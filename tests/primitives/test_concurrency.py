@@ -9,6 +9,7 @@ from django.db import connection, transaction
 
 from django_plaxqueue import Message, create_primitive, models
 from django_plaxqueue.errors import Busy, NotFound, ReceiptMismatch
+from django_plaxqueue.store import keys
 from tests.primitives.helpers import drained, fill, rows, start_script, waiting_for_locks
 from tests.waiting import wait_until
 
@@ -24,6 +25,55 @@ def test_a_restore_keeps_a_send_whose_transaction_is_open(left_open, jobs, optio
         queue.send("dropped")
         jobs.restore("s")
     assert drained(queue) == ["old", "open"]
+
+
+@pytest.mark.parametrize("kind", ["idempotency_key", "dedupe_key"])
+def test_a_restore_keeps_the_sends_that_it_waited_for(in_thread, left_open, jobs, kind):
+    queue = jobs.queue("mail")
+    old = queue.send("old", **{kind: "both"})
+    jobs.snapshot("s")
+    queue.discard(old.id)
+    batch = [Message("same key", **{kind: "both"}), Message("own key", **{kind: "own"}), Message("plain")]
+    with left_open(lambda: queue.send_batch(batch)) as sent:
+        queue.send("dropped", **{kind: "dropped"})
+        restoring = in_thread(jobs.restore, "s", wait="1m")
+        wait_until(waiting_for_locks)
+        queue.send("meanwhile")
+    assert restoring.result() == 1
+    assert [queue.send(0, **{kind: key}) for key in ("both", "own")] == [(old.id, True), (sent[1].id, True)]
+    assert drained(queue) == ["old", "same key", "own key", "plain", "meanwhile"]
+
+
+def test_a_kept_job_waits_behind_the_restored_holder_of_its_concurrency_key(in_thread, left_open, jobs):
+    queue = jobs.queue("mail")
+    queue.send("old", concurrency_key="k")
+    [old] = queue.receive()
+    jobs.snapshot("s")
+    old.ack()
+
+    def send_and_admit():
+        queue.send("kept", concurrency_key="k")
+        keys.admit(queue.locator.address("mail"))
+
+    with left_open(send_and_admit):
+        restoring = in_thread(jobs.restore, "s", wait="1m")
+        wait_until(waiting_for_locks)
+    restoring.result()
+    assert [job.body for job in queue.take(5)] == ["old"]
+    assert drained(queue) == ["kept"]
+
+
+def test_a_restore_replaces_what_the_restore_before_it_put_back(in_thread, left_open, jobs):
+    queue = jobs.queue("mail")
+    for name in ("first", "second"):
+        sent = queue.send(name)
+        jobs.snapshot(name)
+        queue.discard(sent.id)
+    with left_open(lambda: jobs.restore("first")):
+        restoring = in_thread(jobs.restore, "second", wait="1m")
+        wait_until(waiting_for_locks)
+    restoring.result()
+    assert drained(queue) == ["second"]
 
 
 @pytest.mark.parametrize("action", [lambda p: p.restore("s", wait="50ms"), lambda p: p.delete(wait=0)])
