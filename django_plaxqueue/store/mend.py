@@ -14,6 +14,8 @@ from django_plaxqueue.store.settle import UNLEASE
 from django_plaxqueue.store.statements import (
     HERE,
     NOW,
+    PRIMITIVE,
+    QUEUE,
     SHARE_LOCK,
     STATE,
     Address,
@@ -36,20 +38,24 @@ _PICKED = "id = ANY(ARRAY(SELECT id FROM picked))"
 _RETURNING = "RETURNING id, concurrency_key, priority, run_at"
 
 # Of the jobs that share a dedupe key only the first goes back, and only if no live job has the key.
+# The keys are taken in the order in which a batch of sends takes them, or the two could deadlock. An UPDATE
+# has no order, so this is an INSERT, which always conflicts: the picked rows are locked.
 _REQUEUE = f"""
     changed AS (
-        UPDATE plaxqueue_job AS job SET status = 'ready', attempts = 0, lost = 0, result = NULL,
-            progress = NULL, completed_at = NULL, updated_at = {NOW}, parked = concurrency_key IS NOT NULL,
-            body = coalesce(%(body)s::json, body),
-            run_at = {from_now("(%(delay)s::float8 + random() * %(spread)s::float8)")}
-        WHERE id = ANY(ARRAY(
-            SELECT id FROM picked WHERE dedupe_key IS NULL
+        INSERT INTO plaxqueue_job AS job (id, primitive_id, queue, body)
+        SELECT id, {PRIMITIVE}, {QUEUE}, 'null' FROM (
+            SELECT id, dedupe_key FROM picked WHERE dedupe_key IS NULL
             UNION ALL
-            SELECT min(id) FROM picked WHERE dedupe_key IS NOT NULL AND (
+            SELECT min(id), dedupe_key FROM picked WHERE dedupe_key IS NOT NULL AND (
                 SELECT id FROM plaxqueue_job
                 WHERE dedupe_key = picked.dedupe_key AND {HERE} AND status IN ('ready', 'leased')
             ) IS NULL GROUP BY dedupe_key
-        )) {_RETURNING}
+        ) AS chosen ORDER BY dedupe_key COLLATE "C", id
+        ON CONFLICT (id) DO UPDATE SET status = 'ready', attempts = 0, lost = 0, result = NULL,
+            progress = NULL, completed_at = NULL, updated_at = {NOW},
+            parked = job.concurrency_key IS NOT NULL, body = coalesce(%(body)s::json, job.body),
+            run_at = {from_now("(%(delay)s::float8 + random() * %(spread)s::float8)")}
+        {_RETURNING}
     ),
     keys AS ({check_keys(due="run_at")})"""
 

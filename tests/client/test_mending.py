@@ -8,6 +8,7 @@ from django_plaxqueue import Message, get_queue
 from django_plaxqueue.client.selection import BATCH
 from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound
 from tests.client.helpers import (
+    PATIENCE,
     bodies,
     fill,
     ids,
@@ -17,6 +18,7 @@ from tests.client.helpers import (
     sql,
     wait_for_blocked_statement,
 )
+from tests.waiting import wait_until
 
 
 def dead(queue, body="job", error="no", **options):
@@ -128,6 +130,23 @@ def test_requeue_while_a_send_takes_its_dedupe_key(live, session):
     wait_for_blocked_statement()
     sender.commit()
     assert isinstance(requeue.exception(), AlreadyExists)
+
+
+def test_bulk_requeue_and_a_batch_of_sends_share_keys_in_opposite_order(live, session):
+    for key in "zma":
+        dead(live, dedupe_key=key)
+    # Both are under way, and the batch has the first key, before either can finish.
+    blocker = session().begin()
+    blocker.run(live.send, "blocker", dedupe_key="m")
+    sending = session().start(live.send_batch, [Message(key, dedupe_key=key) for key in "amz"])
+    wait_for_blocked_statement()
+    requeue = session().start(live.select("dead").requeue)
+    wait_until(lambda: len(sql("SELECT pid FROM pg_locks WHERE NOT granted")) == 2)
+    # The requeue waits for the first key, and has not taken the last.
+    assert not session().start(live.send, "z", dedupe_key="z").result(PATIENCE).duplicate
+    blocker.rollback()
+    assert [sent.duplicate for sent in sending.result(PATIENCE)] == [False, False, True]
+    assert requeue.result(PATIENCE) == 0
 
 
 def test_cancel_waits_for_an_open_take_and_sees_its_outcome(live, session):
