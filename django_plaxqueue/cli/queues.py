@@ -31,7 +31,7 @@ def hold(console: Console, options: Namespace) -> None:
     queue = queue_of(options)
     queue.hold(options.duration)
     now = queue.settings()
-    until = "it is released" if options.duration is None else as_text(now.held_until or "now")
+    until = as_text(now.held_until or ("it is released" if now.held else "now"))
     console.result(now, f"{queue.name} is on hold until {until}.")
 
 

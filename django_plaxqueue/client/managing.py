@@ -98,7 +98,7 @@ class Managing(QueueBase):
         raise NotFound(f"The archive of queue {self.name} has no entry {id}.")
 
     def hold(self, duration: Duration | None = None) -> None:
-        """Deliver nothing until release(), or for `duration`. Sends are still accepted."""
+        """Deliver nothing until release(), or for `duration`. It never shortens a hold that is in force."""
         seconds = None if duration is None else durations.seconds(duration, "duration")
         limits.hold(self._address(), seconds)
 

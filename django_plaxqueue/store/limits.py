@@ -24,7 +24,10 @@ def _upsert(column: str, value: str, update: str = "") -> str:
         ON CONFLICT (primitive_id, queue) DO UPDATE SET ({column}) = ROW({update or value}) RETURNING id"""
 
 
-HOLD = audited(_upsert("held, held_until", f"true, {from_now('%(seconds)s::float8')}"))
+#: Of two holds the later end counts, and having none is the latest.
+_LATER = """CASE WHEN excluded.held_until IS NOT NULL AND NOT (old.held AND old.held_until IS NULL)
+    THEN greatest(old.held_until, excluded.held_until) END"""
+HOLD = audited(_upsert("held, held_until", f"true, {from_now('%(seconds)s::float8')}", f"true, {_LATER}"))
 RELEASE = audited(
     f"UPDATE plaxqueue_queue_state SET held = false, held_until = NULL WHERE {HERE} AND {HELD} RETURNING id"
 )

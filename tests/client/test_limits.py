@@ -203,6 +203,24 @@ def test_hold_with_a_duration_releases_itself(queue):
     assert (queue.settings().held, bodies(queue.receive())) == (False, ["held"])
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "minutes"),
+    [(None, "2m", None), ("2m", None, None), ("1h", "2m", 60), ("2m", "1h", 60)],
+)
+def test_of_two_holds_the_longer_counts_until_a_release(queue, first, second, minutes):
+    def minutes_left():
+        assert queue.settings().held
+        until = queue.settings().held_until
+        return until and round((until - now()) / timedelta(minutes=1))
+
+    queue.hold(first)
+    queue.hold(second)
+    assert minutes_left() == minutes
+    queue.release()
+    queue.hold("5m")
+    assert minutes_left() == 5
+
+
 @pytest.mark.parametrize("state", ["ready", "leased", "behind a key"])
 def test_cancel(queue, deaths, state):
     first, second = fill(queue, 2, concurrency_key="k" if state == "behind a key" else None)

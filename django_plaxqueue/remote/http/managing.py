@@ -134,7 +134,7 @@ def replay_archived(call: Call, archived_id: int) -> SentJob:
 
 @route("POST", f"{QUEUE}/hold", "manage")
 def hold(call: Call, data: Hold = UNTIL_RELEASED) -> None:
-    """Deliver nothing. Sends are still accepted."""
+    """Deliver nothing. Sends are still accepted, and a longer hold that is in force stays so."""
     call.queue.hold(data.duration)
 
 
