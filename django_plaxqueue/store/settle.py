@@ -146,6 +146,11 @@ def _settle_statement(action: Action, patient: bool) -> str:
     given = f"SELECT * FROM unnest({arrays}) AS given ({', '.join(types)})"
     # A job that never started is given back free of charge even after its lease, if nobody has reclaimed it.
     fence = _HELD.format("") if action == "release" else FENCE
+    if not patient and action in ("retry", "dead_letter", "release"):
+        # A run that lost its connection may have left the row locked, until the server notices.
+        fence += """ AND (job.id IN (
+            SELECT id FROM plaxqueue_job WHERE id = ANY(ARRAY(SELECT id FROM given)) FOR UPDATE SKIP LOCKED
+        )) IS TRUE"""
     return _statement(action, given, f"{fence} AND {SHARE_LOCK if patient else TRY_SHARE_LOCK}")
 
 
@@ -154,7 +159,7 @@ def settle(
 ) -> set[int]:
     """Apply one action to jobs whose leases are live, and return the ids that it changed.
 
-    Unless `patient`, it changes nothing while the primitive is being restored.
+    Unless `patient`, it changes nothing while the primitive is being restored, and fails no locked job.
     """
     if not outcomes:
         return set()

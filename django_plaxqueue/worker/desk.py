@@ -146,7 +146,7 @@ class Desk:
     def _set_aside_refused(self, route: Route, endings: list[Ending], changed: set[int]) -> None:
         refused = [each for each in endings if each[2].id not in changed]
         standing = leases.standing(route.address, [outcome for _, _, outcome in refused])
-        # Live, yet unchanged: a restore has the primitive locked. Other primitives must not wait for it.
+        # Live, yet unchanged: its row or its primitive is locked. Other jobs must not wait for that.
         live = [each for each in refused if standing[each[2].id, each[2].token] == "live"]
         if live:
             again = {job for job, _, _ in live}

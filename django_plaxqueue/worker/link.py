@@ -45,19 +45,21 @@ class Link:
 
     #: When a link of this process last failed. Connections that are older cannot be trusted.
     failed_at = 0.0
+    #: When one went silent. The others reconnect then, sooner than each wait out a deadline.
+    silent_at = 0.0
 
     def __init__(self, using: str, on_silence: Callable[[], None] = lambda: None) -> None:
         self.connection = connections[using] = dedicated(using)
         self.connection.settings_dict["OPTIONS"].setdefault("target_session_attrs", "read-write")
         self.connection.execute_wrappers.append(self._statement)
         self.on_silence, self.patience, self.cut_at, self.failures = on_silence, DEADLINE, math.inf, 0
-        self.complain_at = 0.0
+        self.complain_at = self.connected_at = 0.0
         self.closed = threading.Event()
         threading.Thread(target=self._watch, name="plaxqueue-watchdog", daemon=True).start()
 
     def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            if self.connection.connection is None:
+            if self.connection.connection is None or self.connected_at < Link.silent_at:
                 self._connect()
             self.cut_at = time.monotonic() + self.patience
             result = function(*args, **kwargs)
@@ -80,6 +82,8 @@ class Link:
         self.connection.close()
 
     def _connect(self) -> None:
+        self.connection.close()
+        self.connected_at = time.monotonic()
         self.connection.ensure_connection()
         self.cut_at = time.monotonic() + self.patience
         if session.start_preparing(self.connection):
@@ -109,6 +113,7 @@ class Link:
             # Looking twice tells a silent link from a process that was itself stalled.
             if (due := self.cut_at) < time.monotonic() and not self.closed.wait(0.5) and self.cut_at == due:
                 self.cut_at, self.patience = math.inf, min(self.patience * 2, 120)
+                Link.silent_at = time.monotonic()
                 cut(self.connection)
                 self.on_silence()
 

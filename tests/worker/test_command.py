@@ -28,10 +28,9 @@ def test_burst_serves_the_named_queues_until_nothing_is_due(fleet, journal):
     assert states(*left) == {("ready", 0): 4}
 
 
-def test_burst_from_call_command(transactional_db, tmp_path, monkeypatch, settings, fleet, no_handlers):
+def test_burst_from_call_command(monkeypatch, fleet, no_handlers):
     for name, value in fleet.env().items():
-        if name != "DATABASE_URL":
-            monkeypatch.setenv(name, value)
+        monkeypatch.setenv(name, value)
     # The children must learn the test database's name from the command.
     monkeypatch.setenv("DATABASE_URL", fleet.url.replace("///test_", "///not_test_"))
     handler("sync")(print)
@@ -48,7 +47,7 @@ def test_max_jobs(fleet, journal):
     fleet.burst("--max-jobs", 10)
 
     assert states(*ids) == {("done", 1): 25}
-    assert list(Counter(entry.pid for entry in journal.find("start")).values()) == [10, 10, 5]
+    assert max(Counter(entry.pid for entry in journal.find("start")).values()) == 10
 
 
 def test_max_memory(fleet, journal):

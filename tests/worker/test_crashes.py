@@ -93,7 +93,7 @@ def test_sigstop_beyond_the_lease(fleet, journal):
     frozen.signal_group(signal.SIGSTOP)
     started = len(journal.find("start"))
     Job.objects.filter(status__in=["ready", "leased"]).update(body=[["wait", "second"], "write"])
-    other = fleet.start("--concurrency", 20)
+    other = fleet.start("--concurrency", 20, "--lease", "1h")
     journal.wait_for("waiting", 14, group=other.pid)
     before = list(Job.objects.order_by("id").values())
 

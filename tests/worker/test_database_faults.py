@@ -106,6 +106,21 @@ def test_a_proxy_stops_forwarding_but_keeps_the_sockets_open(server, server_flee
         worker.stop()
 
 
+def test_a_lock_that_outlives_a_failed_run_holds_up_no_other_outcome(fleet, journal):
+    # As when a link goes silent between an atomic job's ack and its commit.
+    locked = send("sync", "wait", "fail", max_attempts=1)
+    fleet.start()
+    journal.wait_for("waiting")
+
+    with psycopg.connect(fleet.url) as stranded:
+        stranded.execute("SELECT FROM plaxqueue_job FOR UPDATE")
+        journal.open()
+        for _ in range(3):
+            reaches("done", send("sync"))
+
+    assert reaches("dead", locked).error_type == "builtins.ValueError"
+
+
 def test_the_answer_to_a_claim_is_lost(server, server_fleet):
     id = send("sync", ["result", "a telltale body"], max_attempts=1)
     with Proxy(server.url) as proxy:
