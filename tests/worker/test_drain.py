@@ -163,7 +163,9 @@ def test_slips_in_a_handler_fail_only_its_job(db, function, options, error):
     assert (job(id).run_at - job(id).updated_at).total_seconds() == 2
 
 
-def test_an_outcome_is_recorded_whatever_the_handler_returns_or_raises(db):
+def test_an_outcome_is_recorded_whatever_the_handler_returns_or_raises(db, caplog):
+    caplog.set_level(logging.CRITICAL, "django_plaxqueue")  # pytest-xdist cannot pass a lone surrogate on.
+
     @handler("odd")
     def odd(job):
         if job.body:
