@@ -47,9 +47,6 @@ def task_options(
     concurrency_key: Callable[..., object] | None = None,
 ) -> Callable[[F], F]:
     """Options that @task has no place for. A key is a function of the task's arguments."""
-    kinds = tuple(retry_on) if isinstance(retry_on, list | tuple) else (retry_on,)
-    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
-        raise InvalidArgument(f"retry_on is an exception class or several, not {scalars.show(retry_on)}.")
     given = {"idempotency_key": idempotency_key, "dedupe_key": dedupe_key, "concurrency_key": concurrency_key}
     keys = {name: function for name, function in given.items() if function is not None}
     for name, function in keys.items():
@@ -61,7 +58,7 @@ def task_options(
         raise InvalidArgument("Pass idempotency_key or dedupe_key, not both.")
     options = TaskOptions(
         scalars.whole(retries, "retries", 0, MAX_RETRIES),
-        kinds,
+        scalars.exception_classes(retry_on, "retry_on"),
         handlers.options(lease=lease, timeout=timeout, backoff=backoff, atomic=atomic),
         keys,
     )

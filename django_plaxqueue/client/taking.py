@@ -34,13 +34,6 @@ Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 UNSEEN_LEASE = 365 * 86_400.0
 
 
-def exception_classes(value: object, what: str) -> tuple[type[BaseException], ...]:
-    classes = tuple(value) if isinstance(value, tuple | list) else (value,)
-    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
-        raise InvalidArgument(f"{what} must be an exception class, or a tuple of them.")
-    return classes
-
-
 class Taking(Receiving):
     def take(self, max: int = 1, wait: Duration | None = 0) -> Jobs:
         """Return up to `max` due jobs, marked done already, as part of the caller's transaction."""
@@ -94,7 +87,8 @@ class Taking(Receiving):
         if not callable(fn):
             raise InvalidArgument("process() takes a function of a list of jobs.")
         request = Request(scalars.whole(count, "max", 1), UNSEEN_LEASE)
-        tries, retried = scalars.whole(retries, "retries", 0) + 1, exception_classes(retry_on, "retry_on")
+        tries = scalars.whole(retries, "retries", 0) + 1
+        retried = scalars.exception_classes(retry_on, "retry_on")
 
         def attempt() -> list[Any]:
             address, failure = self._address(), None

@@ -9,8 +9,7 @@ from datetime import datetime
 from typing import NamedTuple, TypeAlias
 from uuid import UUID
 
-from django.db import connections
-
+from django_plaxqueue.store.commits import after_commit
 from django_plaxqueue.store.database import execute
 from django_plaxqueue.store.statements import NOW, Address, from_now
 
@@ -148,9 +147,8 @@ def roll_up(using: str, batches: int = 10) -> None:
 
 def now_and_then(using: str) -> None:
     """Count a claim made outside any worker, and fold after every so many, once the caller commits."""
-    connection = connections[using]
-    if next(_claims[using]) % CLAIMS_TO_A_FOLD == 0 and (connection.in_atomic_block or connection.autocommit):
-        connection.on_commit(lambda: roll_up(using, batches=1), robust=True)
+    if next(_claims[using]) % CLAIMS_TO_A_FOLD == 0:
+        after_commit(using, lambda: roll_up(using, batches=1))
 
 
 def series(address: Address, step: int) -> list[Span]:

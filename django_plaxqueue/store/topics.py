@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import connections
-
 from django_plaxqueue.store import notify
+from django_plaxqueue.store.commits import after_commit
 from django_plaxqueue.store.database import execute, models, table
 from django_plaxqueue.store.primitives import Place, locked
 from django_plaxqueue.store.statements import (
@@ -74,11 +73,10 @@ def publish(place: Place, topic: str, body: str, options: dict[str, Any]) -> int
     rows = execute(place.using, PUBLISH, params | {"topic": topic, "body": envelope})
     require_open(rows[0][0], place.primitive)
     reached = [Address(place.using, primitive, queue) for _, primitive, queue in rows if queue]
-    connection = connections[place.using]
     # As notify.wake() does, but in one statement for all of them.
-    if reached and (connection.in_atomic_block or connection.get_autocommit()):
+    if reached:
         kind = notify.OTHER if options["delay"] else notify.JOBS
-        connection.on_commit(lambda: _notify(reached, kind), robust=True)
+        after_commit(place.using, lambda: _notify(reached, kind))
     return len(reached)
 
 

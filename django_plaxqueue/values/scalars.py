@@ -25,12 +25,14 @@ MAX_ERROR = 8000
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,80}")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 60  # Enough for a UUID or a timedelta.
 
 
 def show(value: object) -> str:
     """A short, escaped form of a value, for an error message."""
     try:
-        return reprlib.repr(value)
+        return _SHORT.repr(value)
     except ValueError:  # Python will not write out an integer of thousands of digits.
         return "a huge number"
 
@@ -91,6 +93,13 @@ def choice(value: object, what: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InvalidArgument(f"{what} must be one of {', '.join(choices)}, not {show(value)}.")
     return value
+
+
+def exception_classes(value: object, what: str) -> tuple[type[BaseException], ...]:
+    classes = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
+        raise InvalidArgument(f"{what} must be an exception class or a tuple of them, not {show(value)}.")
+    return classes
 
 
 def instant(value: object, what: str) -> datetime:

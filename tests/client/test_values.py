@@ -203,6 +203,11 @@ def test_duration(value, seconds):
     assert durations.seconds(value, "delay") == seconds
 
 
+def test_a_message_shows_an_ordinary_value_whole():
+    with pytest.raises(InvalidArgument, match=r"not datetime.timedelta\(days=-1, seconds=86399\)"):
+        durations.seconds(timedelta(seconds=-1), "delay")
+
+
 UNITS = {"ms": "milliseconds", "s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 

@@ -1,0 +1,15 @@
+"""Optional work that follows the caller's transaction."""
+
+from collections.abc import Callable
+
+from django.db import connections
+
+
+def after_commit(using: str, function: Callable[[], object]) -> None:
+    """Call a function once the caller has committed. If it raises, that is only logged.
+
+    Under manual transaction management Django has no commit hook, and it is never called.
+    """
+    connection = connections[using]
+    if connection.in_atomic_block or connection.get_autocommit():
+        connection.on_commit(function, robust=True)
