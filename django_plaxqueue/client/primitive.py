@@ -41,6 +41,12 @@ class Primitive:
             return f"<Primitive {self.locator.id}>"
         return f"<Primitive {known.group}/{known.name}>"
 
+    def __eq__(self, other: object) -> bool:
+        return self.id == other.id if isinstance(other, Primitive) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
     @property
     def id(self) -> UUID:
         return self.locator.id or self._known().id

@@ -87,6 +87,13 @@ def test_other_listings_are_paged_in_their_order(queue):
         } == expected
 
 
+def test_a_page_reads_like_a_list(queue):
+    sent = fill(queue, 3)
+    page = queue.jobs(limit=2)
+    assert ([job.id for job in page], len(page), page[-1].id) == (sent[:2], 2, sent[1])
+    assert not queue.archived()
+
+
 def test_paging_is_by_key(queue):
     sent = [dead(queue, n) for n in range(4)]
     page = queue.jobs(status="dead", limit=2)

@@ -23,6 +23,12 @@ def names(primitives):
     return [f"{primitive.group}/{primitive.name}" for primitive in primitives]
 
 
+def test_clients_of_one_primitive_are_equal(jobs):
+    assert list_primitives(group="agent-42") == [jobs]
+    assert {jobs, get_primitive(id=jobs.id), get_primitive("jobs", group="agent-42")} == {jobs}
+    assert jobs not in (get_primitive(), jobs.fork("copy"), jobs.id)
+
+
 def test_a_name_is_unique_in_its_group_only(jobs):
     with transaction.atomic():
         with pytest.raises(AlreadyExists):
