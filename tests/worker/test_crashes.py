@@ -11,6 +11,8 @@ from tests.worker.harness import wait_gone
 from tests.worker.jobs import SHORT_LEASE, job, reaches, send, send_many, sql, states, written
 
 BREAK_THREAD = "tests.worker.site.probes.BREAK_THREAD"
+#: So that quick jobs count as quick on a busy machine too.
+ALL_QUICK = {"django_plaxqueue.worker.lanes.QUICK": 1}
 
 
 def expire_leases():
@@ -34,18 +36,21 @@ def test_sigkill_in_the_middle_of_a_job(fleet, journal):
     assert written() == [atomic]
 
 
+def assert_only_the_killer_is_dead(journal, killer, max_attempts):
+    assert len(journal.find("start", id=killer)) == max_attempts
+    assert list(Job.objects.exclude(status="done").values_list("id", "status")) == [(killer, "dead")]
+
+
 @pytest.mark.parametrize("max_attempts", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_job_kills_its_own_process_among_500_quick_ones(fleet, journal, max_attempts):
-    others = send_many("sync", 400, max_attempts=max_attempts)
+    send_many("sync", 400, max_attempts=max_attempts)
     killer = send("sync", "kill_process", max_attempts=max_attempts)
-    others += send_many("sync", 100, max_attempts=max_attempts)
+    send_many("sync", 100, max_attempts=max_attempts)
 
-    fleet.burst()
+    fleet.burst(patch=ALL_QUICK)
 
-    assert (job(killer).status, job(killer).error_type) == ("dead", "worker died")
-    assert len(journal.find("start", id=killer)) == max_attempts
-    assert [entry.id for entry in journal.find("job_dead")] == [killer]
-    assert Job.objects.filter(id__in=others, status="done").count() == 500
+    assert_only_the_killer_is_dead(journal, killer, max_attempts)
+    assert [entry.error_type for entry in journal.find("job_dead", id=killer)] == ["worker died"]
 
 
 @pytest.mark.slow
@@ -55,11 +60,10 @@ def test_a_job_kills_the_whole_worker_and_none_goes_dead_unstarted(fleet, journa
     killer = send("sync", "kill_worker", max_attempts=max_attempts)
     send_many("sync", 50, max_attempts=max_attempts)
 
-    while fleet.start("--burst").wait(60):
+    while fleet.start("--burst", patch=ALL_QUICK).wait(60):
         expire_leases()
 
-    assert len(journal.find("start", id=killer)) == max_attempts
-    assert list(Job.objects.exclude(status="done").values_list("id", "status")) == [(killer, "dead")]
+    assert_only_the_killer_is_dead(journal, killer, max_attempts)
 
 
 @pytest.mark.slow

@@ -303,7 +303,8 @@ def test_four_workers_under_strict_isolation(fleet, journal, level):
 
 def test_an_atomic_job_fails_after_its_lease_under_strict_isolation(fleet, journal):
     id = send("atomic", "write", "wait", "fail", max_attempts=1)
-    fleet.start(*SHORT_LEASE, settings=isolated("repeatable read"))
+    options = {"isolation_level": psycopg.IsolationLevel.REPEATABLE_READ}
+    fleet.start(*SHORT_LEASE, settings={"DATABASES": {"default": {"OPTIONS": options}}})
     journal.wait_for("waiting")
     wait_until(lambda: job(id).lease_until.timestamp() < time.time())
 
