@@ -133,9 +133,11 @@ class Job(JobFields):
             ),
             # Dead letters by cause. No NULL, so that a scan can hop from one group to the next.
             models.Index(
-                *("primitive_id", "queue"),
+                "primitive_id",
+                "queue",
                 *CAUSE,
-                *("completed_at", "id"),
+                "completed_at",
+                "id",
                 condition=Q(status="dead"),
                 include=["task", "error_type"],
                 name="plaxqueue_job_cause",

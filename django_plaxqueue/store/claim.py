@@ -68,7 +68,9 @@ class Request:
     careful: int | None = None
     #: Whether the claimer would set other jobs to run beside these. None for one that is no worker.
     busy: bool | None = None
-    #: The last row of an earlier claim to go on from, which spares the walk over dead index entries.
+    #: Look at this priority alone, and leave expired leases and keys for later.
+    priority: int | None = None
+    #: The row of that priority to go on from, which spares the walk over dead index entries.
     after: Row | None = None
     #: How long to wait for other claimers of a limited queue.
     patience: float = 1.0
@@ -86,7 +88,7 @@ class Claim:
 
 def claim(address: Address, request: Request) -> Claim:
     """Claim due jobs in order, after reclaiming expired leases and admitting keyed jobs."""
-    skip = [] if request.after is None else ["expired", "keys"]
+    skip = [] if request.priority is None else ["expired", "keys"]
     found = _claim(address, request, request.count, skip)
     while found.blocker in ("expired", "keys"):
         skip.append(found.blocker)
@@ -128,7 +130,7 @@ def _claim(address: Address, request: Request, count: int, skip: list[str]) -> C
         busy=request.busy,
         skip="{" + ",".join(skip) + "}",
         limited=any(conf.settings().queues.get(address.queue, {}).values()),
-        rank=after and -after[AT["priority"]],
+        rank=None if request.priority is None else -request.priority,
         after_time=after and after[AT["run_at"]],
         after_id=after and after[AT["id"]],
     )

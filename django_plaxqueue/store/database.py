@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import psycopg
 from django.core.exceptions import ImproperlyConfigured
-from django.db import OperationalError, connections, router
+from django.db import DEFAULT_DB_ALIAS, OperationalError, connections, router
 from django.db.transaction import atomic
 from django.utils.functional import SimpleLazyObject
 
@@ -24,7 +24,7 @@ else:
 
 def write_alias(using: str | None = None) -> str:
     """The alias to use, for reads too: a replica would lag behind the queue."""
-    return using or router.db_for_write(models.Job)
+    return using or (router.db_for_write(models.Job) if router.routers else DEFAULT_DB_ALIAS)
 
 
 def connection_for(using: str) -> Any:

@@ -14,6 +14,8 @@ from django_plaxqueue.store.database import connection_for, execute, transaction
 from django_plaxqueue.store.statements import HERE, NOW, TRY_SHARE_LOCK, Address
 from django_plaxqueue.values.scalars import MAX_BATCH
 
+ROUNDS = 200
+
 DUE_CHECKS = f"FROM plaxqueue_key_check WHERE {HERE} AND due_at <= {NOW} ORDER BY due_at"
 
 ADMIT = f"""
@@ -62,13 +64,12 @@ def admit(address: Address, enough: int | None = None) -> None:
     """
     limit = enough or MAX_BATCH
     own = connection_for(address.using).get_autocommit()
-    while limit > 0:
+    # Bounded, since producers could keep it busy for ever. The next claim goes on with what is left.
+    for _ in range(ROUNDS):
         try:
             with nullcontext() if own else transaction(address.using):
                 [(used, admitted)] = execute(address.using, ADMIT, address.params(limit=limit))
         except IntegrityError:
             continue  # Someone else gave one of these keys a holder at the same moment.
-        if used < limit:
+        if used < limit or (enough and (limit := limit - admitted) <= 0):
             return
-        if enough:
-            limit -= admitted

@@ -13,7 +13,7 @@ CHANNEL = "plaxqueue"
 #: Waiters look again this long after the last one, which finds the sends that it covered.
 QUIET = 0.02
 
-# What has come due: plain jobs, tasks, or something that takes a look to know.
+# What has come due: plain jobs or tasks at the default priority, or something that takes a look to know.
 JOBS, TASKS, OTHER = "jobs", "tasks", "other"
 
 _last: dict[tuple[Address, str], float] = {}

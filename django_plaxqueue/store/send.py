@@ -70,7 +70,7 @@ def send(address: Address, rows: Sequence[Row]) -> list[Sent]:
         return []
     fields = frozenset().union(*rows)
     kind = notify.TASKS if "task" in fields else notify.JOBS
-    if "delay" in fields or "run_at" in fields:
+    if not fields.isdisjoint(("delay", "run_at", "priority", "concurrency_key")):
         kind = notify.OTHER
     if not fields.isdisjoint(HOLDERS):
         with transaction(address.using) if len(rows) > 1 else nullcontext():

@@ -54,7 +54,10 @@ def of(raw: Any) -> Session:
 
 def run(connection: Any, sql: str, params: Mapping[str, Any] | None, replan: bool) -> list[tuple[Any, ...]]:
     # Going through Django's wrapper keeps its query log, its hooks and its exception classes.
-    wrapper = connection.cursor()
+    if connection.in_atomic_block and connection.connection and of(connection.connection).spare:
+        wrapper = connection._prepare_cursor(None)  # cursor(), less making one that would go unused.
+    else:
+        wrapper = connection.cursor()
     session = of(connection.connection)
     cursor, session.spare = session.spare or Cursor(connection.connection), None
     cursor.generation = (

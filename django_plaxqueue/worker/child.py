@@ -40,6 +40,8 @@ ALONE_PATIENCE = 2.0
 ORPHAN_GRACE = 3.0
 #: While jobs keep ending, outcomes gather this long, to be stored in fewer statements.
 LINGER = 0.005
+#: With more jobs waiting their turn, they gather this many times as long.
+LINGERS = 5
 
 
 def main(
@@ -126,6 +128,7 @@ class Child:
         careful = min(lane.careful(free, held, now), free) * batch
         if count <= 0 or (lane.blocked and not careful):
             return None
+        priority, after = lane.start(now)
         return Request(
             count,
             lane.route.lease,
@@ -134,7 +137,8 @@ class Child:
             free=free * batch,
             careful=careful,
             busy=bool(held),
-            after=lane.after if now < lane.rescan_at else None,
+            priority=priority,
+            after=after,
             patience=0.02,
         )
 
@@ -204,8 +208,9 @@ class Child:
                 desk.bell.wait(0.25 if self.board.held else POLL)
             if not desk.endings and not desk.behind_on_progress:
                 continue
-            if 0 < len(desk.endings) < min(self.board.held, MAX_BATCH // 2):
-                time.sleep(LINGER)
+            for _ in range(LINGERS if self.seats.waiting else 1):
+                if 0 < len(desk.endings) < min(self.board.held, MAX_BATCH // 2):
+                    time.sleep(LINGER)
             self.stored_at = math.inf
             link.insist(desk.store)
             self.stored_at = monotonic()

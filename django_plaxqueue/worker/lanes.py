@@ -7,7 +7,7 @@ from time import monotonic
 
 from django_plaxqueue.client.job import BODY
 from django_plaxqueue.store import due, notify
-from django_plaxqueue.store.claim import Claim, Request, Row
+from django_plaxqueue.store.claim import AT, Claim, Request, Row
 from django_plaxqueue.values.scalars import MAX_BATCH
 from django_plaxqueue.worker.routes import Route, Routes
 
@@ -31,6 +31,8 @@ class Lane:
     #: Do not conclude that it is empty before this time: a notification covers sends until then.
     watch_until: float = 0.0
     after: Row | None = None
+    #: It was empty until a notification, which says at what priority to look.
+    just_notified: bool = False
     rescan_at: float = 0.0
     claimed_at: float = 0.0
     #: The prefetch starts small and doubles, so that it never locks far more rows than it gets.
@@ -50,6 +52,12 @@ class Lane:
             return 0
         return min(int(seats * PREFETCH / max(seconds, 1e-6)), self.most // self.batch)
 
+    def start(self, now: float) -> tuple[int | None, Row | None]:
+        """The priority and the row to claim from. With neither, the claim looks at everything."""
+        if self.after and now < self.rescan_at:
+            return self.after[AT["priority"]], self.after
+        return 0 if self.just_notified else None, None
+
     def careful(self, free: int, held: int, now: float) -> int:
         """How many jobs to claim that a crash would cost their last attempt.
 
@@ -66,7 +74,8 @@ class Lane:
         """Take note of a claim, and return whether the lane may have more."""
         rows, full = found.rows, len(found.rows) == request.count
         self.limited, self.blocked = found.limited, found.blocker == "careful"
-        if request.after is None:
+        self.just_notified = False
+        if request.priority is None:
             # Behind an old transaction the walk from the head grows long: keep it a small part of the time.
             self.rescan_at = now + max(RESCAN, 10 * (now - started) if full else 0)
         self.after = rows[-1] if full else None
@@ -79,7 +88,8 @@ class Lane:
         elif found.blocker == "held":
             return False
         elif not (full or request.after or found.blocker):
-            self.not_before = self.watch_until if started < self.watch_until else math.inf
+            watched = started < self.watch_until or request.priority is not None
+            self.not_before = self.watch_until if watched else math.inf
         return self.not_before != math.inf
 
 
@@ -113,7 +123,8 @@ class Lanes:
             match self.notifications.popleft().split():
                 case [id, queue, notify.JOBS | notify.TASKS as kind] if place := self.routes.places.get(id):
                     if route := self.routes.find(place, queue, kind == notify.TASKS):
-                        self._activate(route).watch_until = now + notify.QUIET
+                        was_empty, lane = route not in self.active, self._activate(route)
+                        lane.just_notified, lane.watch_until = was_empty, now + notify.QUIET
                 case _:
                     self.poll_soon()
                     self._poll_again_at = now + notify.QUIET
@@ -135,5 +146,5 @@ class Lanes:
 
     def _activate(self, route: Route) -> Lane:
         lane = self.active.get(route) or self.active.setdefault(route, Lane(route, most=MAX_BATCH // 10))
-        lane.not_before = 0.0
+        lane.not_before, lane.just_notified = 0.0, False
         return lane

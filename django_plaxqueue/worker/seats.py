@@ -22,6 +22,9 @@ from django_plaxqueue.worker.hygiene import Hygiene
 from django_plaxqueue.worker.job import RunningJob
 from django_plaxqueue.worker.link import start_thread, vital
 
+#: While jobs follow each other with no gap, their connections are checked only this often.
+CHECK_EVERY = 0.01
+
 
 class Seats:
     def __init__(self, desk: Desk, count: int, bell: Bell) -> None:
@@ -94,8 +97,11 @@ class Seats:
     def _on_thread(self, first: Run) -> None:
         hygiene, desk, context = self._hygiene(), self.desk, self._context
         run: Run | None = first
+        check_at = 0.0
         while run and not run[0].is_async:
-            hygiene.before(started := monotonic())
+            if (started := monotonic()) > check_at:
+                hygiene.before(started)
+                check_at = started + CHECK_EVERY
             context.copy().run(run_sync, desk, run[0], run[1], hygiene.after_in_worker)
             run[1][0]._route.pace.add(monotonic() - started)
             run = self._next()
