@@ -5,7 +5,7 @@ from uuid import uuid4
 
 import pytest
 
-from django_plaxqueue import create_primitive, get_queue, list_primitives
+from django_plaxqueue import create_primitive, get_primitive, get_queue, list_primitives
 from django_plaxqueue.client.tokens import SCOPES, revoke_token
 from django_plaxqueue.models import AuditEntry, Job, Subscription
 from tests.remote.servers import EMAILS, ok, on_both, refusal
@@ -111,6 +111,16 @@ def test_a_topic_must_be_listed(connect, topics):
     assert refusal(http.put(f"{EMAILS}/subscriptions/news")) == FORBIDDEN
     assert refusal(http.delete(f"{EMAILS}/subscriptions/news")) == FORBIDDEN
     assert (Job.objects.count(), Subscription.objects.count()) == (0, 1)
+
+
+def test_the_audit_log_does_not_name_another_groups_token(connect):
+    mine, theirs = connect(name="mine", topics=["news"]), connect(group="rival", topics=["news"])
+    create_primitive("jobs", group="rival")
+    get_primitive().topics.subscribe("news", "emails")
+    ok(theirs.post("primitives/jobs/topics/news/publish", json={"body": 1}))
+    ok(mine.post("primitives/default/topics/news/publish", json={"body": 2}))
+    own, foreign, subscribed = (entry["actor"] for entry in ok(mine.get("primitives/default/audit"))["data"])
+    assert (own.partition(" #")[0], foreign, subscribed) == ("token mine", "elsewhere", "code")
 
 
 def test_a_tasks_arguments_cannot_be_changed(http):

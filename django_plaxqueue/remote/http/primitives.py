@@ -1,6 +1,6 @@
 """Routes for the lifecycle of primitives, for topics and for the audit log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from ninja import Query
@@ -168,5 +168,11 @@ def publish(call: Call, topic: Name, data: inputs.Publish) -> Published:
 
 @route("GET", f"{PRIMITIVE}/audit", "read", Page[AuditRecord], slow=True)
 def list_audit(call: Call, listing: Query[AuditListing]) -> Page[AuditRecord]:
-    """Who changed what in a primitive, newest first."""
-    return audit_entries(primitive_id=call.primitive.info().id, using=call.access.using, **vars(listing))
+    """Who changed what in a primitive, newest first. Who published or forked in another group is hidden."""
+    page = audit_entries(primitive_id=call.primitive.info().id, using=call.access.using, **vars(listing))
+    own = {None, *(str(each.id) for each in call.access.primitives())}
+    entries = [
+        entry if (entry.detail or {}).get("source") in own else replace(entry, actor="elsewhere")
+        for entry in page
+    ]
+    return Page(entries, page.next)
