@@ -4,6 +4,7 @@ import json
 from typing import Any, ClassVar
 
 from django.db import models
+from django.db.models.functions import Cast
 
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 
@@ -22,6 +23,18 @@ class ExactJSONField(models.JSONField):
 
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
         return None if value is None and self.null else self.get_db_prep_value(value, connection)
+
+    def get_lookup(self, lookup_name: str) -> Any:
+        found = super().get_lookup(lookup_name)
+        return found if lookup_name == "isnull" else _on_jsonb(found)
+
+    def get_transform(self, name: str) -> Any:
+        return _on_jsonb(super().get_transform(name))
+
+
+def _on_jsonb(make: Any) -> Any:
+    """Django's JSON lookups use operators that only jsonb has."""
+    return make and (lambda column, *args: make(Cast(column, models.JSONField()), *args))
 
 
 class ListField(models.Field):

@@ -2,9 +2,8 @@
 
 import time
 
-from django.db import connections
-
 from django_plaxqueue import conf
+from django_plaxqueue.store.commits import after_commit
 from django_plaxqueue.store.database import execute
 from django_plaxqueue.store.statements import Address
 
@@ -32,10 +31,8 @@ def take_turn(address: Address, kind: str) -> str | None:
 
 def wake(address: Address, kind: str = OTHER) -> None:
     """Notify once the caller's transaction has committed."""
-    connection = connections[address.using]
-    # Django has no commit hook under manual transaction management.
-    if conf.settings().notify and (connection.in_atomic_block or connection.get_autocommit()):
-        connection.on_commit(lambda: _send(address, kind), robust=True)
+    if conf.settings().notify:
+        after_commit(address.using, lambda: _send(address, kind))
 
 
 def _send(address: Address, kind: str) -> None:

@@ -212,7 +212,10 @@ class Unprintable(Exception):
 
 
 @pytest.mark.parametrize("text", ["a\0b", "a\ud800b", "x" * 10_000_000], ids=["NUL", "surrogate", "10 MB"])
-def test_unstorable_text_in_an_exception(queue, text):
+def test_unstorable_text_in_an_exception(queue, text, caplog):
+    # pytest-xdist cannot pass a captured log that holds a surrogate between its processes.
+    caplog.set_level("CRITICAL", "django_plaxqueue")
+
     def fail(jobs):
         raise ValueError(text)
 
