@@ -39,6 +39,13 @@ def per_second(step, size, seconds=1.0):
     return calls * size / elapsed
 
 
+def growth(read, seconds=2.0):
+    """How fast a counter that other processes raise goes up, for each second."""
+    before, start = read(), time.monotonic()
+    time.sleep(seconds * min(SCALE, 1))
+    return (read() - before) / (time.monotonic() - start)
+
+
 class Worker(Processes):
     """The system's worker. Entering `with` waits until it has run a job and is idle."""
 

@@ -13,7 +13,7 @@ TARGETS = [
     ("drain", "sync", ge, 3, PEERS),
     ("drain", "async", ge, 2, PEERS),
     ("drain-tasks", "*", ge, 10, TASKS_PEERS),
-    ("orm", "*", ge, 2, (*DJANGO_PEERS, "celery")),
+    ("orm", "insert", ge, 2, (*DJANGO_PEERS, "celery")),
     ("send", "[ai]*", ge, 1, POSTGRES_PEERS),
     ("send", "[ai]*", ge, 2, DJANGO_PEERS),
     ("bulk", "*", ge, 2, PEERS),
@@ -33,7 +33,7 @@ TARGETS = [
     ("admin", "*, 5M jobs", le, 500, None),
     ("lifecycle", "*, client", le, 3, "*, bare statement"),
     ("lifecycle", "growth of Python's memory", le, 10, None),
-    ("http", "HTTP", ge, 0.5, "Python client"),
+    ("http", "HTTP, *", ge, 0.5, "Python client"),
     ("http", "1,000 long-polls", le, 10, None),
 ]
 

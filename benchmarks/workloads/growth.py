@@ -7,7 +7,7 @@ import uuid
 
 from benchmarks import ledger
 from benchmarks.database import connect, sql
-from benchmarks.measure import RUNS, SCALE, Worker, scaled, system
+from benchmarks.measure import RUNS, SCALE, Worker, growth, scaled, system
 from benchmarks.processes import Processes, wait_for
 from django_plaxqueue import Message, get_primitive
 
@@ -59,9 +59,7 @@ def send_rate(processes, **environment):
     first = system.last_id()
     with Processes([["-m", "benchmarks.producers", str(processes)]], **environment) as senders:
         wait_for(lambda: senders.check() or system.last_id() > first + 50 * processes, "the producers")
-        before, start = system.last_id(), time.monotonic()
-        time.sleep(2 * min(SCALE, 1))
-        return (system.last_id() - before) / (time.monotonic() - start)
+        return growth(system.last_id)
 
 
 def producers(workers):

@@ -8,8 +8,8 @@ from django.db import connection
 
 from benchmarks import ledger, systems
 from benchmarks.database import sql, truncate
-from benchmarks.measure import SCALE, Worker, load, per_second, scaled, system
-from benchmarks.processes import Processes
+from benchmarks.measure import SCALE, Worker, growth, load, per_second, scaled, system
+from benchmarks.processes import Processes, wait_for
 from benchmarks.proxy import Proxy
 
 OURS = systems.name() == systems.OURS
@@ -48,6 +48,12 @@ def drain_tasks(workers):
 
 def orm(workers):
     yield "insert", _drain(workers, "orm")[0], "jobs/s"
+    if OURS:
+        settings, last = system.WORKER["orm"], lambda: sql("SELECT max(id) FROM bench_row")
+        inserter, first = ["-m", "benchmarks.inserters", str(settings["concurrency"])], last()
+        with Processes([inserter] * settings["processes"]) as inserters:
+            wait_for(lambda: inserters.check() or last() > first + scaled(3000), "the inserts")
+            yield "the same inserts with no queue", growth(last), "jobs/s"
 
 
 def send(workers):

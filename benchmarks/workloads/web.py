@@ -5,6 +5,7 @@ import json
 import resource
 import socket
 import time
+from functools import partial
 from http.client import HTTPConnection
 
 from django.contrib.auth.models import User
@@ -22,6 +23,12 @@ from django_plaxqueue.client.tokens import SCOPES, create_token
 from django_plaxqueue.store.rollups import roll_up
 
 PRIMITIVE = "/queues/primitives/default"
+SERVERS = {
+    "uvicorn": "--factory django.core.asgi:get_asgi_application --port={port} "
+    "--no-access-log --timeout-keep-alive=600",
+    "gunicorn": "django.core.wsgi:get_wsgi_application() --bind=127.0.0.1:{port} "
+    "--threads=2 --keep-alive=600 --log-level=warning",
+}
 PAGES = {
     "overview": "overview/",
     "queue": "overview/queue/?queue={queue}",
@@ -116,18 +123,17 @@ class Api:
 
 
 @contextlib.contextmanager
-def served():
-    """Run one uvicorn process, and yield a client that may do anything."""
+def served(name="uvicorn"):
+    """Run one server process, and yield a client that may do anything."""
     port = free_port()
-    command = ["-m", "uvicorn", "--factory", "django.core.asgi:get_asgi_application", f"--port={port}"]
-    with Processes([[*command, "--no-access-log", "--timeout-keep-alive=600"]], **WEB) as server:
+    with Processes([["-m", name, *SERVERS[name].format(port=port).split()]], **WEB) as server:
 
         def listening():
             server.check()
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
-        wait_for(listening, "uvicorn", interval=0.05)
+        wait_for(listening, name, interval=0.05)
         yield Api(port, create_token(scopes=SCOPES, topics=["news"])[1])
 
 
@@ -144,19 +150,28 @@ def http(workers):
         jobs = queue.receive(max=10)
         check(jobs, queue.ack_batch(job.receipt for job in jobs))
 
-    def over_http():
+    def over_http(api):
         api("POST", "/queues/web/send-batch", messages=[{"body": body} for body in bodies])
         jobs = api("POST", "/queues/web/receive", max=10)["data"]
         check(
             jobs, api("POST", "/queues/web/ack-batch", receipts=[job["receipt"] for job in jobs])["refused"]
         )
 
+    def at_the_limit(api):
+        """The Python client's work, and three requests to a Django view that does nothing."""
+        in_python()
+        for _ in range(3):
+            api("POST", "/nothing")
+
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with served() as api:
+    with served() as asgi, served("gunicorn") as wsgi:
         for _ in range(RUNS):
             yield "Python client", per_second(in_python, 10), "jobs/s"
-            yield "HTTP", per_second(over_http, 10), "jobs/s"
+            for name, api in (("uvicorn", asgi), ("gunicorn", wsgi)):
+                yield f"HTTP, {name}", per_second(partial(over_http, api), 10), "jobs/s"
+                yield f"the limit, {name}", per_second(partial(at_the_limit, api), 10), "jobs/s"
+    with served() as api:
         yield from _long_polls(api, queue)
 
 

@@ -87,7 +87,9 @@ class Hold(QueueAction, section=models.Overview, name="hold"):
 
     class Form(forms.Form):
         duration = forms.CharField(
-            label=_("Release after"), required=False, help_text=_("Such as 10m. Left empty, you release it.")
+            label=_("Release after"),
+            required=False,
+            help_text=_("Such as 10m. Left empty, you release it. A longer hold that is in force stays."),
         )
 
     def ask(self) -> Question:

@@ -1,5 +1,6 @@
 """Looking at a queue, mending its jobs and controlling its flow."""
 
+import builtins
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -78,6 +79,8 @@ class Managing(QueueBase):
                 raise InvalidArgument(f"ids must be a list of job ids, not {scalars.show(ids)}.")
             # Django will not compile an empty list, and no job has the id 0.
             filters["id__in"] = [scalars.row_id(id) for id in ids] or [0]
+        if isinstance(error_type, str) and hasattr(builtins, error_type):
+            error_type = f"builtins.{error_type}"  # The admin shows these without their module.
         for name, value in {"task": task, "error_type": error_type}.items():
             if value is not UNCHANGED:
                 filters[name] = None if value is None else scalars.storable(str(value))

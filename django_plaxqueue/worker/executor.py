@@ -5,22 +5,19 @@ import inspect
 import logging
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from time import monotonic, sleep
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from time import monotonic
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.db import Error
-from django.db.transaction import atomic
 
 from django_plaxqueue.client.job import ID, TOKEN
 from django_plaxqueue.client.settling import describe, encode_result
-from django_plaxqueue.errors import ReceiptMismatch
-from django_plaxqueue.store import leases
 from django_plaxqueue.store.claim import AT, Row
-from django_plaxqueue.store.database import is_conflict
-from django_plaxqueue.store.settle import Action, Outcome, settle
+from django_plaxqueue.store.settle import Action, Outcome
 from django_plaxqueue.values import durations
+from django_plaxqueue.worker.atomic import NotTheHandlersFault, run_atomically
 from django_plaxqueue.worker.board import ENDED, SUCCEEDED, WAITING
 from django_plaxqueue.worker.desk import Desk, Jobs
 from django_plaxqueue.worker.handlers import ON_SUCCESS, Handler
@@ -33,10 +30,6 @@ logger = logging.getLogger("django_plaxqueue")
 ASYNC_MARGIN = 2.0
 
 
-class NotTheHandlersFault(Exception):
-    """An atomic run could not begin or commit, and goes back free of charge."""
-
-
 def run_sync(desk: Desk, handler: Handler, jobs: Jobs, check: Callable[[], None]) -> None:
     """`check` raises if the handler left a transaction open."""
     started = _start(desk, jobs, handler.timeout)
@@ -45,11 +38,12 @@ def run_sync(desk: Desk, handler: Handler, jobs: Jobs, check: Callable[[], None]
         try:
             if handler.codec and not (jobs := _decoded(desk, handler, jobs)):
                 return
-            if desk.around or handler.atomic:
+            if handler.atomic:
                 with _middleware(desk, jobs):
-                    result = (
-                        _atomically(desk, handler, jobs, started) if handler.atomic else _call(handler, jobs)
-                    )
+                    run_atomically(desk, handler, jobs, partial(_call, handler, jobs))
+            elif desk.around:
+                with _middleware(desk, jobs):
+                    result = _call(handler, jobs)
             else:
                 result = _call(handler, jobs)
         finally:
@@ -171,62 +165,6 @@ def _middleware(desk: Desk, jobs: Jobs) -> Iterator[None]:
             raise
     if raised:
         raise raised
-
-
-def _atomically(desk: Desk, handler: Handler, jobs: Jobs, started: float) -> Any:
-    """The handler's writes and the ack commit together, or not at all."""
-    address, stage = jobs[0]._address, "beginning"
-    refused: list[Outcome] = []
-    try:
-        places = leases.to_pin(address.using, [job.id for job in jobs])
-        with atomic(address.using):
-            if places:
-                pinned = leases.pin(address, places, [job._row[TOKEN] for job in jobs])
-                for job in jobs:
-                    job._pinned = job.id in pinned
-            stage = "running"
-            result = encode_result(_call(handler, jobs))
-            stage = "committing"
-            left = [job for job in jobs if not job._settled]
-            for job in left:
-                job._flush_progress()
-            outcomes = [Outcome(job.id, job._row[TOKEN], monotonic() - started, result) for job in left]
-            if places:
-                leases.avoid_scans(address.using)
-            changed = settle(address, ON_SUCCESS[handler.on_success], outcomes)
-            if refused := [outcome for outcome in outcomes if outcome.id not in changed]:
-                raise ReceiptMismatch(
-                    "The job was cancelled or lost its lease, so its writes are rolled back."
-                )
-            for job in left:
-                job._let_go()
-        desk.counts.update(done=len(left), settled=len(jobs) - len(left))
-    except BaseException as error:
-        for job in jobs:
-            job._settled = False
-        if any(job._pinned for job in jobs):
-            # The row lock kept renewals out, and only a live lease takes the failure.
-            with suppress(Error):
-                leases.renew(address.using, jobs[0]._row[AT["worker"]], (), [job.id for job in jobs])
-        if refused and "live" in leases.standing(address, refused).values():
-            raise ReceiptMismatch(
-                "An atomic handler must settle its job through the job's own methods, such as job.ack()."
-            ) from None
-        if stage == "beginning" and isinstance(error, Error) and not is_conflict(error):
-            logger.warning("Job %s could not begin its transaction, and goes back: %s", jobs[0].id, error)
-            sleep(0.5)
-            raise NotTheHandlersFault from error
-        if refused or (is_conflict(error) and (stage != "running" or _is_unserializable(error))):
-            raise NotTheHandlersFault from error
-        raise
-    finally:
-        for job in jobs:
-            job._pinned = False
-
-
-def _is_unserializable(error: BaseException) -> bool:
-    """At serializable, two jobs' locks on the queue's own table can fail any statement of either."""
-    return bool(error.__cause__.diag.source_file == "predicate.c")  # type: ignore[union-attr]
 
 
 def _succeed(desk: Desk, handler: Handler, jobs: Jobs, result: Any, started: float) -> None:

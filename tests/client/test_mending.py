@@ -220,6 +220,7 @@ def test_selection_filters(queue):
     dead(queue)
     for filters, count in [
         ({"error_type": "builtins.KeyError"}, 2),
+        ({"error_type": "KeyError"}, 2),
         ({"error_type": None}, 1),
         ({"task": None}, 3),
         ({"task": "%(queue)s %s '\0"}, 0),
