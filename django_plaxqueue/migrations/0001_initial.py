@@ -20,13 +20,17 @@ STORAGE = [
     # Compressing a batch's arrays would take a tenth of the server's time.
     "ALTER TABLE plaxqueue_audit_entry ALTER job_ids SET STORAGE EXTERNAL",
     "ALTER TABLE plaxqueue_sample ALTER waits SET STORAGE EXTERNAL, ALTER runs SET STORAGE EXTERNAL",
+    # The default method takes longer over a large body than all the rest of its send.
+    """DO $$ BEGIN
+        ALTER TABLE plaxqueue_job ALTER body SET COMPRESSION lz4, ALTER result SET COMPRESSION lz4;
+    EXCEPTION WHEN feature_not_supported THEN NULL; END $$""",
 ]
 
 
 def tune_storage(apps: object, schema_editor: BaseDatabaseSchemaEditor) -> None:
     if schema_editor.connection.vendor == "postgresql":
         for statement in STORAGE:
-            schema_editor.execute(statement)
+            schema_editor.execute(statement, None)
 
 
 class Migration(migrations.Migration):

@@ -18,6 +18,9 @@ PREFETCH_CHARACTERS = 4_000_000
 #: A claim goes on from the last one, and starts from the head this often, to find late
 #: commits, higher priorities and expired leases.
 RESCAN = 0.1
+#: A claim that finds several new jobs delays the next by this much for each. Claiming at every
+#: notification from many producers would take the server's time from their sends.
+GATHER = 0.0005
 #: Jobs on their last attempt that are quicker than this run one at a time.
 QUICK = 0.02
 
@@ -35,6 +38,8 @@ class Lane:
     just_notified: bool = False
     rescan_at: float = 0.0
     claimed_at: float = 0.0
+    #: Under a stream of sends, notifications do not bring the next claim forward past this time.
+    gather_until: float = 0.0
     #: The prefetch starts small and doubles, so that it never locks far more rows than it gets.
     most: int = 0
     limited: bool = False
@@ -81,6 +86,7 @@ class Lane:
         self.after = rows[-1] if full else None
         if rows:
             self.claimed_at = now
+            self.gather_until = 0 if full else now + min((len(rows) - 1) * GATHER, notify.QUIET)
             size = len(rows[0][BODY]) + len(rows[-1][BODY])
             self.most = min(max(4 * len(rows), self.most // 2), MAX_BATCH, 2 * PREFETCH_CHARACTERS // size)
         if found.blocker in ("limited", "busy"):
@@ -125,6 +131,7 @@ class Lanes:
                     if route := self.routes.find(place, queue, kind == notify.TASKS):
                         was_empty, lane = route not in self.active, self._activate(route)
                         lane.just_notified, lane.watch_until = was_empty, now + notify.QUIET
+                        lane.not_before = lane.gather_until
                 case _:
                     self.poll_soon()
                     self._poll_again_at = now + notify.QUIET

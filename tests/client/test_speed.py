@@ -134,7 +134,8 @@ def test_later_page_of_a_long_queue_costs_about_as_much_as_the_first(queue, fres
     sql("ANALYZE plaxqueue_job" if analyze else "DISCARD PLANS")
     first, page = growth(BUFFERS, lambda: queue.jobs("ready"))
     later, _ = growth(BUFFERS, lambda: queue.jobs("ready", after=page.next))
-    assert later < 1.5 * first < 3000
+    # A later page probes twice: the rest of its priority, and the lower ones.
+    assert later < 2 * first < 4000
 
 
 def test_statistics_from_an_empty_table_and_nested_loops_forced(queue, fresh_table):

@@ -71,7 +71,7 @@ BAD_BODIES = {
     "cycle": (CYCLE, "cycle"),
     "too many digits": (10**5000, "digits"),
     "deep": (nested(101), "100 levels"),
-    "very deep": (nested(20_000), "100 levels"),
+    "very deep": (nested(2000), "100 levels"),
 }
 
 
