@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar, runtime_checkable
 from django_plaxqueue.signals import wait_started
 from django_plaxqueue.store.database import models
 from django_plaxqueue.store.listener import Watch, watching
-from django_plaxqueue.store.notify import QUIET
+from django_plaxqueue.store.notify import QUIET, STREAM
 from django_plaxqueue.store.statements import Address
 
 T = TypeVar("T")
@@ -44,14 +44,18 @@ class Timer:
         self.stop, self.deadline = stop, time.monotonic() + seconds
         self.next_try = 0.0
         # A notification may have gone out just before this wait, and so cover sends during it.
-        self.notified = True
+        self.notified, self.covered_until = True, 0.0
 
     @property
     def stopped(self) -> bool:
         return self.stop is not None and self.stop.is_set()
 
     def begin_pause(self, found: object) -> bool:
-        now, longest = time.monotonic(), QUIET if self.notified else POLL
+        now = time.monotonic()
+        if self.notified:
+            longest, self.covered_until = QUIET, now + STREAM
+        else:
+            longest = self.covered_until - now if self.next_try < self.covered_until else POLL
         self.next_try = now + (min(found.seconds, longest) if isinstance(found, NotYet) else longest)
         return now < self.deadline and not self.stopped
 

@@ -1,6 +1,7 @@
 """Telling waiters that a queue has work. It is only a hint: they poll as well."""
 
 import time
+from dataclasses import dataclass
 
 from django_plaxqueue import conf
 from django_plaxqueue.store.commits import after_commit
@@ -11,22 +12,38 @@ CHANNEL = "plaxqueue"
 #: NOTIFY serialises commits, so a process sends one in this many seconds for each queue.
 #: Waiters look again this long after the last one, which finds the sends that it covered.
 QUIET = 0.02
+#: A process that keeps sending covers this long with each, and says so with a "+" at its end.
+STREAM = 0.2
+#: It counts as doing so above this many turns a second. A send asks for one or two.
+STREAM_RATE = 200
 
 # What has come due: plain jobs or tasks at the default priority, or something that takes a look to know.
 JOBS, TASKS, OTHER = "jobs", "tasks", "other"
 
-_last: dict[tuple[Address, str], float] = {}
+
+@dataclass(slots=True)
+class Cover:
+    """The span that the last notification covers, and how many more were asked for in it."""
+
+    start: float = 0.0
+    end: float = 0.0
+    asked: int = 0
+
+
+_covers: dict[tuple[Address, str], Cover] = {}
 
 
 def take_turn(address: Address, kind: str) -> str | None:
     """The payload to send now, or None where a recent one covers it."""
-    now = time.monotonic()
-    if now - _last.get((address, kind), -QUIET) < QUIET or not conf.settings().notify:
+    now, last = time.monotonic(), _covers.get((address, kind)) or Cover()
+    if now < last.end or not conf.settings().notify:
+        last.asked += 1
         return None
-    if len(_last) > 10_000:
-        _last.clear()
-    _last[address, kind] = now
-    return f"{address.primitive} {address.queue} {kind}"
+    if len(_covers) > 10_000:
+        _covers.clear()
+    stream = last.asked > STREAM_RATE * (now - last.start)
+    _covers[address, kind] = Cover(now, now + (STREAM if stream else QUIET))
+    return f"{address.primitive} {address.queue} {kind}{'+' * stream}"
 
 
 def wake(address: Address, kind: str = OTHER) -> None:

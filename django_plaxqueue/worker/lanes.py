@@ -95,7 +95,7 @@ class Lane:
             return False
         elif not (full or request.after or found.blocker):
             watched = started < self.watch_until or request.priority is not None
-            self.not_before = self.watch_until if watched else math.inf
+            self.not_before = min(self.watch_until, now + notify.QUIET) if watched else math.inf
         return self.not_before != math.inf
 
 
@@ -126,15 +126,17 @@ class Lanes:
 
     def read_notifications(self, now: float) -> None:
         while self.notifications:
-            match self.notifications.popleft().split():
+            payload = self.notifications.popleft()
+            covered_until = now + (notify.STREAM if payload.endswith("+") else notify.QUIET)
+            match payload.removesuffix("+").split():
                 case [id, queue, notify.JOBS | notify.TASKS as kind] if place := self.routes.places.get(id):
                     if route := self.routes.find(place, queue, kind == notify.TASKS):
                         was_empty, lane = route not in self.active, self._activate(route)
-                        lane.just_notified, lane.watch_until = was_empty, now + notify.QUIET
+                        lane.just_notified, lane.watch_until = was_empty, max(lane.watch_until, covered_until)
                         lane.not_before = lane.gather_until
                 case _:
                     self.poll_soon()
-                    self._poll_again_at = now + notify.QUIET
+                    self._poll_again_at = max(self._poll_again_at, covered_until)
 
     def poll(self) -> None:
         started = monotonic()

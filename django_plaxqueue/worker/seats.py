@@ -23,7 +23,7 @@ from django_plaxqueue.worker.job import RunningJob
 from django_plaxqueue.worker.link import start_thread, vital
 
 #: While jobs follow each other with no gap, their connections are checked only this often.
-CHECK_EVERY = 0.01
+CHECK_EVERY = 0.05
 
 
 class Seats:

@@ -51,7 +51,7 @@ class Pauses:
         self.expect(2)
         with pytest.raises(stdlib_queue.Empty):  # noqa: PT012
             while True:
-                self.seen.get(timeout=0.1)
+                self.seen.get(timeout=1.5 * waiting.STREAM)
 
 
 @pytest.fixture
