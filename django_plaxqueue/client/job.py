@@ -21,6 +21,8 @@ from django_plaxqueue.values.records import Record
 PROGRESS_EVERY = 0.5
 
 _UNREAD = object()
+# PostgreSQL has checked the text, so the checks that json.loads() adds would be wasted.
+_parse = json.JSONDecoder().raw_decode
 ID, TOKEN, BODY = AT["id"], AT["token"], AT["body"]
 
 
@@ -58,7 +60,7 @@ class ReceivedJob:
     @property
     def body(self) -> Any:
         if self._body is _UNREAD:
-            value = json.loads(self._row[BODY])
+            value = _parse(self._row[BODY].lstrip())[0]
             self._body = value if self._codec is None else self._codec.decode(value)
         return self._body
 

@@ -122,10 +122,7 @@ class Taking(Receiving):
 
 
 def _show_as_taken(job: ReceivedJob) -> None:
-    row = list(job._row)
-    row[AT["status"]], row[AT["completed_at"]] = "done", row[AT["started_at"]]
-    row[AT["token"]] = row[AT["lease_until"]] = None
-    job._row = tuple(row)
+    job._row = (*job._row[: AT["token"]], None, *job._row[AT["token"] + 1 :])
 
 
 async def _awaited(result: Awaitable[T]) -> T:

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias
 
 from django.db.models import BooleanField
@@ -32,13 +32,19 @@ from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT, site_time
 #: A claimed job, with the COLUMNS below. It stays a tuple of unparsed values until something asks.
 Row: TypeAlias = tuple[Any, ...]
 
-_JSON = ("body", "meta", "errors", "result", "progress")
-COLUMNS = (
-    *(name for name in RECORD_FIELDS if name not in ("queue", "primitive_id")),
-    "token",
-    "lost",
-    "lease",
+_JSON = ("body", "meta", "errors")
+#: Fields that follow from the claim itself. Each that is fetched costs about 1% of a quick job.
+_IMPLIED = (
+    "queue",
+    "primitive_id",
+    "status",
+    "lease_until",
+    "updated_at",
+    "completed_at",
+    "result",
+    "progress",
 )
+COLUMNS = (*(name for name in RECORD_FIELDS if name not in _IMPLIED), "token", "lost", "lease")
 AT = {name: position for position, name in enumerate(COLUMNS)}
 SELECTED = ", ".join(f"{name}::text" if name in (*_JSON, "token") else name for name in COLUMNS)
 
@@ -214,11 +220,14 @@ def held_by(using: str, worker: str) -> list[tuple[Address, Row]]:
 
 
 def record(address: Address, row: Row) -> Record:
-    values: dict[str, Any] = {"queue": address.queue, "primitive_id": address.primitive}
-    for name, value in zip(COLUMNS, row, strict=False):
-        if isinstance(value, datetime):
-            value = site_time(value)
-        elif name in _JSON and value is not None:
-            value = json.loads(value)
-        values[name] = value
-    return Record(*(values[name] for name in RECORD_FIELDS))
+    """A row with no token is of a job that was taken, and so is done."""
+    values = dict(zip(COLUMNS, row, strict=False))
+    values.update(queue=address.queue, primitive_id=address.primitive)
+    now = values["updated_at"] = values["started_at"].astimezone(UTC)
+    if values["token"]:
+        values.update(status="leased", lease_until=now + timedelta(seconds=values["lease"]))
+    else:
+        values.update(status="done", completed_at=now)
+    values.update({name: json.loads(values[name]) for name in _JSON if values[name] is not None})
+    found = (values.get(name) for name in RECORD_FIELDS)
+    return Record(*(site_time(value) if isinstance(value, datetime) else value for value in found))  # type: ignore[arg-type]

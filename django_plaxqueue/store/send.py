@@ -81,7 +81,7 @@ def send(address: Address, rows: Sequence[Row]) -> list[Sent]:
     else:
         # Outside a transaction the notification can ride along, which saves a round trip.
         payload = notify.take_turn(address, kind) if connection_for(address.using).get_autocommit() else None
-        results = [Sent(id) for id in _insert(address, rows, fields, payload)]
+        results = list(map(Sent, _insert(address, rows, fields, payload)))
         if payload:
             return results
     notify.wake(address, kind)

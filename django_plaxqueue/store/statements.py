@@ -92,12 +92,14 @@ def audited(change: str) -> str:
 
 def sample(outcome: str, wait: str = "NULL", run: str = "NULL") -> str:
     """An INSERT of the changed jobs' outcomes and timings, for the charts."""
+    # Grouping costs a hash for each job, and most actions have only one outcome.
+    grouped = "CASE" in outcome
     return f"""
         INSERT INTO plaxqueue_sample (primitive_id, queue, outcome, count, waits, runs)
-        SELECT {PRIMITIVE}, {QUEUE}, outcome, count(*),
+        SELECT {PRIMITIVE}, {QUEUE}, {"outcome" if grouped else outcome}, count(*),
             array_remove(array_agg(wait), NULL), array_remove(array_agg(run), NULL)
         FROM (SELECT {outcome}::text AS outcome, {wait}::real AS wait, {run}::real AS run FROM changed) AS s
-        WHERE outcome IS NOT NULL GROUP BY outcome"""
+        {"WHERE outcome IS NOT NULL GROUP BY outcome" if grouped else "HAVING count(*) > 0"}"""
 
 
 def check_keys(rows: str = "changed", due: str = NOW) -> str:
