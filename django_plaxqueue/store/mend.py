@@ -54,7 +54,7 @@ _REQUEUE = f"""
         ON CONFLICT (id) DO UPDATE SET status = 'ready', attempts = 0, lost = 0, result = NULL,
             progress = NULL, completed_at = NULL, updated_at = {NOW},
             parked = job.concurrency_key IS NOT NULL, body = coalesce(%(body)s::json, job.body),
-            run_at = {from_now("(%(delay)s::float8 + random() * %(spread)s::float8)")}
+            run_at = {from_now("random() * %(spread)s::float8")}
         {_RETURNING}
     ),
     keys AS ({check_keys(due="run_at")})"""
@@ -124,7 +124,6 @@ def _apply(
     picked: "JobQuerySet",
     limit: int,
     body: str | None = None,
-    delay: float = 0.0,
     spread: float = 0.0,
 ) -> Step:
     name = action if body is None else "mend"
@@ -138,7 +137,7 @@ def _apply(
     for _ in range(RACES):
         # A send can take one of the dedupe keys at this very moment. The next try sees it.
         with suppress(IntegrityError), transaction(address.using):
-            rows = execute(address.using, sql, address.params(body=body, delay=delay, spread=spread))
+            rows = execute(address.using, sql, address.params(body=body, spread=spread))
             break
     else:
         raise AlreadyExists("Another job holds the dedupe key of a job to requeue.")
