@@ -341,9 +341,9 @@ class Migration(migrations.Migration):
                 ("updated_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
                 ("started_at", models.DateTimeField(null=True)),
                 ("completed_at", models.DateTimeField(null=True)),
-                ("token", models.UUIDField(null=True)),
+                ("token", models.TextField(null=True)),
                 ("lease_until", models.DateTimeField(null=True)),
-                ("lapsed", django_plaxqueue.models.base.ListField(null=True, of="uuid")),
+                ("lapsed", django_plaxqueue.models.base.ListField(null=True, of="text")),
             ],
             options={
                 "db_table": "plaxqueue_job",

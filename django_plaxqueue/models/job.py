@@ -80,11 +80,11 @@ class JobFields(InQueue):
 
 
 class Job(JobFields):
-    #: Set exactly while the job is leased.
-    token = models.UUIDField(null=True)
+    #: The secret of the claim, set exactly while the job is leased.
+    token = models.TextField(null=True)
     lease_until = models.DateTimeField(null=True)
     #: Tokens whose lease ran out, to tell a late receipt from a forged one.
-    lapsed = ListField(of="uuid", null=True)
+    lapsed = ListField(of="text", null=True)
 
     objects = JobQuerySet.as_manager()
 

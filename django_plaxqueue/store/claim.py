@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any, TypeAlias
 
 from django.db.models import BooleanField
@@ -26,6 +27,7 @@ from django_plaxqueue.store.statements import (
     require_open,
     sample,
 )
+from django_plaxqueue.values.receipts import new_token
 from django_plaxqueue.values.records import RECORD_FIELDS, Record
 from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT, site_time
 
@@ -46,7 +48,7 @@ _IMPLIED = (
 )
 COLUMNS = (*(name for name in RECORD_FIELDS if name not in _IMPLIED), "token", "lost", "lease")
 AT = {name: position for position, name in enumerate(COLUMNS)}
-SELECTED = ", ".join(f"{name}::text" if name in (*_JSON, "token") else name for name in COLUMNS)
+SELECTED = ", ".join(f"{name}::text" if name == "errors" else name for name in COLUMNS)
 
 _LAST_ATTEMPT = "attempts >= max_attempts - 1"
 #: If its worker dies, nobody will know whether it had started. So it must start at once.
@@ -55,10 +57,16 @@ _CAREFUL = f"(lost > 0 OR {_LAST_ATTEMPT}) IS TRUE"
 _ALONE = f"(lost > 1 OR lost > 0 AND {_LAST_ATTEMPT}) IS TRUE"
 
 _LENGTH = "CASE WHEN is_task AND lease IS NOT NULL THEN lease ELSE %(lease)s::float8 END"
-_LEASE = f"status = 'leased', token = gen_random_uuid(), lease = {_LENGTH}, lease_until = {from_now(_LENGTH)}"
+_LEASE = f"status = 'leased', token = %(token)s::text, lease = {_LENGTH}, lease_until = {from_now(_LENGTH)}"
 _TAKE = f"status = 'done', completed_at = {NOW}"
 
-_statements: dict[bool, str] = {}
+#: What can stand in a claim's way, in the order of asking.
+_CHECKS = {
+    "expired": f"(SELECT true {EXPIRED} LIMIT 1)",
+    "held": HELD,
+    "keys": f"(SELECT true {keys.DUE_CHECKS} LIMIT 1)",
+    "limited": "%(limited)s OR jsonb_strip_nulls(limits) <> '{}'",
+}
 
 
 @dataclass(slots=True)
@@ -132,24 +140,24 @@ def _claim(address: Address, request: Request, count: int, skip: list[str]) -> C
         lease=request.lease,
         tasks=request.tasks,
         worker=request.worker,
+        token=new_token(),
         free=request.free if request.careful is None else request.careful,
         busy=request.busy,
-        skip="{" + ",".join(skip) + "}",
         limited=any(conf.settings().queues.get(address.queue, {}).values()),
         rank=None if request.priority is None else -request.priority,
         after_time=after and after[AT["run_at"]],
         after_id=after and after[AT["id"]],
     )
-    rows = execute(address.using, _statement(address.using, request.lease is None), params)
+    rows = execute(address.using, _statement(address.using, request.lease is None, frozenset(skip)), params)
     blocker = rows[0][-1]
     require_open(blocker, address.primitive)
     return Claim([] if rows[0][0] is None else rows, blocker)
 
 
-def _statement(using: str, take: bool) -> str:
+@cache
+def _statement(using: str, take: bool, skip: frozenset[str]) -> str:
     """The manager's claim queryset inside the UPDATE. Compiled once: compiling costs more than running."""
-    if take in _statements:
-        return _statements[take]
+    checks = " ".join(f"WHEN {test} THEN '{name}'" for name, test in _CHECKS.items() if name not in skip)
     ranks = f"CASE WHEN :rank::int IS NULL THEN {models.job.EVERY_RANK} ELSE ARRAY[:rank::int] END"
     scope = """primitive_id = :primitive::uuid AND queue = :queue::text AND is_task = :tasks::bool
         AND (run_at, id) > (coalesce(:after_time::timestamptz, '-infinity'), coalesce(:after_id::bigint, 0))
@@ -164,18 +172,14 @@ def _statement(using: str, take: bool) -> str:
         picked = picked.replace(f":{name}::", f"%({name})s::")
     taken = f""", keys AS ({check_keys()}),
         sample AS ({sample("'done'", "date_part('epoch', started_at - run_at)")})"""
-    _statements[take] = f"""
+    return f"""
         WITH gate AS MATERIALIZED (
             SELECT CASE
                 WHEN state <> 'open' THEN state
                 WHEN NOT {TRY_SHARE_LOCK} THEN 'busy'
-                WHEN 'expired' <> ALL(skip) AND (SELECT true {EXPIRED} LIMIT 1) THEN 'expired'
-                WHEN {HELD} THEN 'held'
-                WHEN 'keys' <> ALL(skip) AND (SELECT true {keys.DUE_CHECKS} LIMIT 1) THEN 'keys'
-                WHEN 'limited' <> ALL(skip) AND (%(limited)s OR jsonb_strip_nulls(limits) <> '{{}}')
-                    THEN 'limited'
+                {checks}
             END AS blocker
-            FROM (SELECT {STATE} AS state, %(skip)s::text[] AS skip OFFSET 0) AS given
+            FROM (SELECT {STATE} AS state OFFSET 0) AS given
             LEFT JOIN plaxqueue_queue_state ON {HERE}
         ),
         -- A limit that the planner cannot see makes it prefer the index to a sort, whatever its
@@ -208,7 +212,6 @@ def _statement(using: str, take: bool) -> str:
             SELECT CASE WHEN alone = 1 THEN 'alone' WHEN size < cardinality(ids) THEN 'careful' END FROM cut
         ))
         FROM gate LEFT JOIN changed ON true ORDER BY priority DESC, run_at, id"""
-    return _statements[take]
 
 
 def held_by(using: str, worker: str) -> list[tuple[Address, Row]]:

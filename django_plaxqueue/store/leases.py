@@ -6,11 +6,11 @@ from typing import Literal
 from psycopg import IsolationLevel
 
 from django_plaxqueue.store.database import connection_for, execute
-from django_plaxqueue.store.settle import FENCE, Outcome
+from django_plaxqueue.store.settle import FENCE, Outcome, shows
 from django_plaxqueue.store.statements import HERE, NOW, SHARE_LOCK, Address, array, from_now
 
 _STRICT = (IsolationLevel.REPEATABLE_READ, IsolationLevel.SERIALIZABLE)
-_ONE = "FROM (SELECT %(id)s::bigint AS id, %(token)s::uuid AS token) AS given"
+_ONE = "FROM (SELECT %(id)s::bigint AS id, %(token)s::text AS token) AS given"
 # The caller's transaction may go on to settle the job. Locking the row before the primitive
 # would deadlock with a restore.
 _LIVE = f"{FENCE} AND {SHARE_LOCK}"
@@ -28,14 +28,14 @@ TO_PIN = """
 
 PIN = f"""
     UPDATE plaxqueue_job SET lease_until = 'infinity' WHERE ctid = ANY(%(places)s::tid[])
-    AND (token = ANY(%(tokens)s::uuid[]) AND lease_until > {NOW}) IS TRUE AND {SHARE_LOCK} RETURNING id"""
+    AND (token = ANY(%(tokens)s::text[]) AND lease_until > {NOW}) IS TRUE AND {SHARE_LOCK} RETURNING id"""
 
 STANDING = f"""
-    SELECT given.id, given.token::text, (
-        SELECT CASE WHEN token = given.token AND lease_until > {NOW} THEN 'live'
-            WHEN token = given.token OR given.token = ANY(lapsed) THEN 'expired' END
+    SELECT given.id, given.token, (
+        SELECT CASE WHEN {shows("token")} AND lease_until > {NOW} THEN 'live'
+            WHEN EXISTS (SELECT FROM unnest(token || lapsed) AS old WHERE {shows("old")}) THEN 'expired' END
         FROM plaxqueue_job WHERE id = given.id AND ({HERE}) IS TRUE
-    ) FROM unnest(%(ids)s::bigint[], %(tokens)s::uuid[]) AS given (id, token)"""
+    ) FROM unnest(%(ids)s::bigint[], %(tokens)s::text[]) AS given (id, token)"""
 
 # A locked row is skipped, not waited for: the next round tries it again.
 RENEW = f"""

@@ -33,12 +33,19 @@ class Cover:
 _covers: dict[tuple[Address, str], Cover] = {}
 
 
-def take_turn(address: Address, kind: str) -> str | None:
-    """The payload to send now, or None where a recent one covers it."""
-    now, last = time.monotonic(), _covers.get((address, kind)) or Cover()
-    if now < last.end or not conf.settings().notify:
+def covered(address: Address, kind: str) -> bool:
+    """Whether a recent notification will make waiters find what has committed by now."""
+    if (last := _covers.get((address, kind))) and time.monotonic() < last.end:
         last.asked += 1
+        return True
+    return False
+
+
+def take_turn(address: Address, kind: str) -> str | None:
+    """The payload to send now, or None where none is needed."""
+    if covered(address, kind) or not conf.settings().notify:
         return None
+    now, last = time.monotonic(), _covers.get((address, kind)) or Cover()
     if len(_covers) > 10_000:
         _covers.clear()
     stream = last.asked > STREAM_RATE * (now - last.start)

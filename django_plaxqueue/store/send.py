@@ -75,15 +75,17 @@ def send(address: Address, rows: Sequence[Row]) -> list[Sent]:
     if not fields.isdisjoint(HOLDERS):
         with transaction(address.using) if len(rows) > 1 else nullcontext():
             results = _send_keyed(address, rows, fields)
-    elif len(chunks := list(_chunks(rows))) > 1:
+    elif len(rows) > 1 and len(chunks := list(_chunks(rows))) > 1:
         with transaction(address.using):
             results = [Sent(id) for chunk in chunks for id in _insert(address, chunk, fields)]
-    else:
-        # Outside a transaction the notification can ride along, which saves a round trip.
-        payload = notify.take_turn(address, kind) if connection_for(address.using).get_autocommit() else None
+    elif connection_for(address.using).get_autocommit():
+        # The notification can ride along, which saves a round trip.
+        payload = notify.take_turn(address, kind)
         results = list(map(Sent, _insert(address, rows, fields, payload)))
-        if payload:
+        if payload or notify.covered(address, kind):
             return results
+    else:
+        results = list(map(Sent, _insert(address, rows, fields)))
     notify.wake(address, kind)
     return results
 

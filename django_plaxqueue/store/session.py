@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 import psycopg
+from psycopg.types.string import TextBinaryLoader
 
 from django_plaxqueue import conf
 
@@ -14,28 +15,44 @@ from django_plaxqueue import conf
 PREPARE_AFTER = 8
 #: A plan made while the table was small is ruinous once it has grown, so plans are renewed.
 PLAN_SECONDS = 2
+#: How many statements of one connection keep their cursor and their plan.
+KEPT = 30
 _PLACEHOLDER = re.compile(r"%%|%\((\w+)\)s")
 
 
 @lru_cache(maxsize=256)
-def _numbered(sql: str) -> tuple[bytes, tuple[str, ...]]:
+def _numbered(sql: str, generation: int) -> tuple[bytes, tuple[str, ...]]:
     """The SQL with $1 for %(name)s, and the names. The driver would redo this for each long statement."""
     names: dict[str, int] = {}
     text = _PLACEHOLDER.sub(lambda m: f"${names.setdefault(m[1], len(names) + 1)}" if m[1] else "%", sql)
-    return text.encode(), tuple(names)
+    return f"{text} -- {generation}".encode(), tuple(names)
 
 
 class Cursor(psycopg.RawCursor[tuple[Any, ...]]):
-    """Unlike Django's own it binds on the server, reads results in binary, and can prepare."""
+    """Unlike Django's own it binds on the server, reads in binary, leaves `json` as text and can prepare."""
 
     #: Part of the statement's text, so that a new one makes the driver prepare afresh.
-    generation = b""
+    generation = 0
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        # A cast to text would have the server unpack a large body early, and copy it at each step.
+        self.adapters.register_loader("json", TextBinaryLoader)
 
     def execute(self, query: Any, params: Any = None, **kwargs: Any) -> Self:
         if params is None:
-            return super().execute(query.encode() + self.generation, binary=True)
-        text, names = _numbered(query)
-        return super().execute(text + self.generation, [params[name] for name in names], binary=True)
+            return super().execute(f"{query} -- {self.generation}".encode(), binary=True)
+        text, names = _numbered(query, self.generation)
+        return super().execute(text, [params[name] for name in names], binary=True)
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        """Fetch the result, and let go of it and of the parameters: either may be large."""
+        result = self.pgresult
+        rows = self.fetchall() if result and result.ntuples else []
+        self._reset()
+        if result:
+            result.clear()
+        return rows
 
 
 class Session:
@@ -44,8 +61,10 @@ class Session:
     statements = 0
     #: Its settings force index scans, so a plan never goes stale.
     steady = False
-    #: The cursor of the last send, or the like: setting one up would be a tenth of the next.
-    spare: Cursor | None = None
+
+    def __init__(self) -> None:
+        #: By statement, the latest last. Setting one up would be a tenth of a small statement's cost.
+        self.cursors: dict[str, Cursor] = {}
 
 
 def of(raw: Any) -> Session:
@@ -54,21 +73,20 @@ def of(raw: Any) -> Session:
 
 def run(connection: Any, sql: str, params: Mapping[str, Any] | None, replan: bool) -> list[tuple[Any, ...]]:
     # Going through Django's wrapper keeps its query log, its hooks and its exception classes.
-    if connection.in_atomic_block and connection.connection and of(connection.connection).spare:
+    session = connection.connection and of(connection.connection)
+    if session and session.cursors and (session.steady or connection.in_atomic_block):
         wrapper = connection._prepare_cursor(None)  # cursor(), less making one that would go unused.
     else:
         wrapper = connection.cursor()
-    session = of(connection.connection)
-    cursor, session.spare = session.spare or Cursor(connection.connection), None
-    cursor.generation = (
-        b" -- %d" % (time.monotonic() / PLAN_SECONDS) if replan and not session.steady else b""
-    )
+        session = of(connection.connection)
+    cursor = session.cursors.pop(sql, None) or Cursor(connection.connection)
+    cursor.generation = int(time.monotonic() / PLAN_SECONDS) if replan and not session.steady else 0
     wrapper.cursor = cursor
     wrapper.execute(sql, params)
-    result = cursor.pgresult
-    rows = cursor.fetchall() if result and result.ntuples else []
-    if not replan:
-        session.spare = cursor
+    rows = cursor.rows()
+    session.cursors[sql] = cursor
+    if len(session.cursors) > KEPT:
+        del session.cursors[next(iter(session.cursors))]
     session.statements += 1
     if session.statements == PREPARE_AFTER:
         start_preparing(connection)
@@ -85,5 +103,5 @@ def start_preparing(connection: Any) -> bool:
     with connection.wrap_database_errors:
         direct = bool(raw.execute("SELECT pg_backend_pid()").fetchone()[0] == raw.info.backend_pid)
     if direct:
-        raw.prepare_threshold, raw.prepared_max = 2, 30
+        raw.prepare_threshold, raw.prepared_max = 2, KEPT
     return direct

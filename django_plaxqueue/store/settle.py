@@ -20,6 +20,7 @@ from django_plaxqueue.store.statements import (
     from_now,
     sample,
 )
+from django_plaxqueue.values.receipts import proof_in_sql
 from django_plaxqueue.values.records import LEASE_EXPIRED, UNKNOWN_TASK
 from django_plaxqueue.values.scalars import MAX_BATCH
 
@@ -34,6 +35,7 @@ class Outcome:
     """How one attempt ended."""
 
     id: int
+    #: The claim's token, or a receipt's proof of it.
     token: str
     #: How long the job ran. Left out, it is the time since the claim.
     seconds: float | None = None
@@ -100,9 +102,15 @@ SAMPLES: dict[Action, str] = {
 }
 _ARCHIVED = "primitive_id, queue, body, meta, task, priority, attempts, max_attempts, created_at"
 
+
+def shows(token: str) -> str:
+    """Whether `given` has this token, or the proof of it."""
+    return f"({token} = given.token OR {proof_in_sql('given.id', token)} = given.token)"
+
+
 # IS TRUE keeps these tests out of the planner's sight, so that it looks rows up by id alone,
 # whatever its statistics say.
-_HELD = f"job.id = given.id AND (job.token = given.token AND {HERE}{{}}) IS TRUE"
+_HELD = f"job.id = given.id AND ({shows('job.token')} AND {HERE}{{}}) IS TRUE"
 FENCE = _HELD.format(f" AND job.lease_until > {NOW}")
 
 
@@ -140,7 +148,7 @@ def _statement(action: Action, given: str, where: str) -> str:
 
 @cache
 def _settle_statement(action: Action, patient: bool) -> str:
-    types = {"id": "bigint", "token": "uuid", "seconds": "float8"} | {n: FIELDS[n] for n in READS[action]}
+    types = {"id": "bigint", "token": "text", "seconds": "float8"} | {n: FIELDS[n] for n in READS[action]}
     # The subqueries hide the arrays' length, so that a long one does not invite a table scan.
     arrays = ", ".join(f"(SELECT %({name})s::{type}[])" for name, type in types.items())
     given = f"SELECT * FROM unnest({arrays}) AS given ({', '.join(types)})"

@@ -1,19 +1,34 @@
-"""A receipt is a job's id and the random token of one claim."""
+"""Tokens and receipts.
 
+The jobs of one claim share a random token, which stays in the process that claimed them. A receipt
+can leave it, so it holds a proof: a hash of the token and the job's id, of no use for another job.
+"""
+
+import hashlib
 import re
+import secrets
 
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.values.scalars import MAX_ID
 
-_RECEIPT = re.compile(r"([1-9][0-9]{0,18})\.([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+_RECEIPT = re.compile(r"([1-9][0-9]{0,18})\.([0-9a-f]{32})")
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(16)
 
 
 def join(job_id: int, token: str) -> str:
-    return f"{job_id}.{token}"
+    return f"{job_id}.{hashlib.sha256(f'{token}{job_id}'.encode()).hexdigest()[:32]}"
+
+
+def proof_in_sql(job_id: str, token: str) -> str:
+    """The hash that join() takes, of two SQL expressions."""
+    return f"left(encode(sha256(({token} || {job_id})::bytea), 'hex'), 32)"
 
 
 def split(receipt: object) -> tuple[int, str] | None:
-    """The id and the token, or None for text that no claim ever gave out."""
+    """The id and the proof, or None for text that no claim ever gave out."""
     if not isinstance(receipt, str):
         raise InvalidArgument(f"A receipt is the text in job.receipt, not {type(receipt).__name__}.")
     match = _RECEIPT.fullmatch(receipt)

@@ -176,7 +176,7 @@ class Child:
     def _tend(self, now: float) -> None:
         self.tended_at = monotonic()
         for _, jobs in self.seats.give_back(now):
-            jobs[0]._route.pace.seconds = None
+            jobs[0]._route.pace.forget()
             self.jobs_left += len(jobs)
         self.seats.cancel_revoked()
 

@@ -28,6 +28,7 @@ logger = logging.getLogger("django_plaxqueue")
 
 #: An async handler is cancelled at its timeout. If it runs this much longer, it is killed.
 ASYNC_MARGIN = 2.0
+_RUNNERS = ("django_plaxqueue.worker.", "django_plaxqueue.backend.")
 
 
 def run_sync(desk: Desk, handler: Handler, jobs: Jobs, check: Callable[[], None]) -> None:
@@ -177,7 +178,16 @@ def _succeed(desk: Desk, handler: Handler, jobs: Jobs, result: Any, started: flo
     desk.bell.ring()
 
 
+def _trim(error: BaseException) -> None:
+    """Start the traceback at the site's code. Our frames above it say nothing, and are slow to format."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_RUNNERS):
+        frames = frames.tb_next
+    BaseException.with_traceback(error, frames or error.__traceback__)
+
+
 def _fail(desk: Desk, handler: Handler, jobs: Jobs, error: BaseException, started: float) -> None:
+    _trim(error)
     for job in jobs:
         desk.board.state[job._slot] = ENDED
         action, outcome = failure(handler, job._row, error)

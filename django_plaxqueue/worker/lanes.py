@@ -52,7 +52,7 @@ class Lane:
 
     def prefetch(self, seats: int) -> int:
         """How many runs may wait."""
-        seconds = self.route.pace.seconds
+        seconds = self.route.pace.expected
         if seconds is None or seconds > PREFETCH or self.limited or self.blocked:
             return 0
         return min(int(seats * PREFETCH / max(seconds, 1e-6)), self.most // self.batch)

@@ -34,12 +34,23 @@ class Place:
 class Pace:
     """How long a queue's runs have been taking."""
 
+    #: Shared by the queues that have the same function, and set by whichever of them ran last.
+    kin: "Pace | None" = None
     seconds: float | None = None
+
+    @property
+    def expected(self) -> float | None:
+        return self.kin.seconds if self.seconds is None and self.kin else self.seconds
+
+    def forget(self) -> None:
+        self.kin = self.seconds = None
 
     def add(self, seconds: float) -> None:
         # Quick to rise and slow to fall: too small a prefetch only costs speed.
         known = self.seconds or seconds
         self.seconds = known + (seconds - known) * (0.25 if seconds > known else 0.1)
+        if self.kin:
+            self.kin.seconds = self.seconds
 
 
 @dataclass(eq=False, slots=True)
@@ -69,6 +80,7 @@ class Routes:
         self.primitive = primitive if self.scoped else DEFAULT_NAME
         self.places = {str(DEFAULT_PRIMITIVE): Place()}
         self._paces: dict[tuple[str, bool], Pace] = {}
+        self._kin: dict[int, Pace] = {}
         self._known: dict[tuple[Place, str, bool], Route | None] = {}
 
     def handlers(self) -> list[tuple[str, Handler]]:
@@ -104,19 +116,24 @@ class Routes:
         return self._known[place, queue, tasks]
 
     def _make(self, place: Place, queue: str, tasks: bool) -> Route | None:
-        address, pace = Address(self.using, place.id, queue), self._paces.setdefault((queue, tasks), Pace())
+        address = Address(self.using, place.id, queue)
         in_scope = self.primitive == str(place.id) or (
             self.group in (None, place.group) and self.primitive in (None, place.name)
         )
         if (self.queues and queue not in self.queues) or (self.scoped and not in_scope):
             return None
         if tasks:
-            return Route(address, None, self.lease, pace) if self.tasks and in_scope else None
+            return self._route(address, None) if self.tasks and in_scope else None
         handlers = self._handlers(queue)
         # A handler that is tied to this primitive goes before one that serves wherever the worker does.
         found = [each for each in handlers if place.matches(each.locator)]
         found += [each for each in handlers if in_scope and each.locator.id == DEFAULT_PRIMITIVE]
-        return Route(address, found[0], found[0].lease or self.lease, pace) if found else None
+        return self._route(address, found[0]) if found else None
+
+    def _route(self, address: Address, handler: Handler | None) -> Route:
+        kin = self._kin.setdefault(id(handler.function), Pace()) if handler else None
+        pace = self._paces.setdefault((address.queue, handler is None), Pace(kin))
+        return Route(address, handler, (handler and handler.lease) or self.lease, pace)
 
     def _handlers(self, queue: str) -> list[Handler]:
         found = [each for each in registry.get(queue, ()) if each.locator.using in (None, self.using)]

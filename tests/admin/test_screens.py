@@ -11,6 +11,7 @@ from django_plaxqueue import create_primitive, get_primitive, get_queue, models
 from django_plaxqueue.admin import screen as screen_module
 from django_plaxqueue.admin.site import SCREENS, SECTIONS
 from django_plaxqueue.templatetags.plaxqueue import STATUSES
+from django_plaxqueue.values import receipts
 from tests.admin.support import kill, links, plan, scene, statuses, text, url
 
 pytestmark = pytest.mark.django_db
@@ -39,14 +40,15 @@ def test_every_screen_and_every_link_on_it_works(admin_client, settings):
     with connection.cursor() as cursor:
         cursor.execute("SELECT setval(pg_get_serial_sequence('plaxqueue_job', 'id'), 5000000000)")
     at = scene()
-    token = models.Job.objects.get(status="leased").token
+    held = models.Job.objects.get(status="leased")
+    token = held.token
     pages = [admin_client.get(at(name)) for name in SCREENS]
     pages.append(admin_client.get(url("job_change", models.Job.objects.get(status="leased").id)))
     for page in pages:
         assert page.status_code == 200, text(page)
         assert not re.search(r"<style|<script(?![^>]* src=)| style=| on\w+=", page.text)
-        assert str(token) not in page.text
-        assert token.hex not in page.text
+        assert token not in page.text
+        assert receipts.join(held.id, token) not in page.text
     for link in {link for page in pages for link in links(page) if "/django_plaxqueue/" in link}:
         page = admin_client.get(link)
         assert page.status_code == 200 or "may have been deleted, archived" in text(page), link

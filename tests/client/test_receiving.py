@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import threading
 from datetime import timedelta
-from uuid import UUID, uuid4
+from uuid import uuid4
 
 import pytest
 from django.db import transaction
@@ -70,10 +70,13 @@ def test_receipts_are_random_and_never_shown(queue):
     jobs = queue.receive(5)
     pass_time(30)
     jobs += queue.receive(5)
-    tokens = {UUID(job.receipt.partition(".")[2]) for job in jobs}
-    assert (len(tokens), {token.version for token in tokens}) == (10, {4})
+    proofs = {job.receipt.partition(".")[2] for job in jobs}
+    [(token,)] = sql("SELECT DISTINCT token FROM plaxqueue_job")
+    # Hashes have little in common, where a token with a counter would differ in one place.
+    assert len({proof[:12] for proof in proofs}) == len({proof[-12:] for proof in proofs}) == 10
+    assert not any(token in job.receipt for job in jobs)
     shown = repr([jobs, dataclasses.asdict(jobs[-1].data), queue.jobs()])
-    assert not any(str(token) in shown for token in tokens)
+    assert not any(secret in shown for secret in (token, *proofs))
 
 
 def test_ack(queue):
@@ -169,7 +172,7 @@ def test_only_the_live_receipt_has_any_effect(queue, use):
     [late] = queue.receive()
     neighbour = leased(queue)
     token = late.receipt.partition(".")[2]
-    for forged in ("", "x", "\0", f"{late.id}.{uuid4()}", f"{neighbour.id}.{token}", f"{2**63}.{token}"):
+    for forged in ("", "x", "\0", f"{late.id}.{uuid4().hex}", f"{neighbour.id}.{token}", f"{2**63}.{token}"):
         refused(queue, forged, ReceiptMismatch)
     refused(queue, used.receipt, ReceiptMismatch)
     refused(get_queue("other"), late.receipt, ReceiptMismatch)
