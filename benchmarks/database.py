@@ -1,8 +1,10 @@
 """The harness's own connection to the database of the system being measured."""
 
+import contextlib
 import functools
 import os
 
+import psutil
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
@@ -21,6 +23,16 @@ def sql(statement, parameters=None):
     cursor = _shared().execute(statement, parameters)
     row = cursor.fetchone() if cursor.description else None
     return row[0] if row else None
+
+
+def upkeep_seconds():
+    """The processor time that the server has spent on no client: vacuum and checkpoints, mostly."""
+    server = psutil.Process(sql("SELECT pg_backend_pid()")).parent()
+    total = sum(server.cpu_times()[2:4])  # Of the children that have ended, as each vacuum does.
+    for pid in sql("SELECT array_agg(pid) FROM pg_stat_activity WHERE backend_type <> 'client backend'"):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(psutil.Process(pid).cpu_times()[:2])
+    return total
 
 
 def truncate(*tables):

@@ -3,7 +3,7 @@ from django.http import JsonResponse
 from django.urls import include, path
 
 urlpatterns = [
-    path("queues/primitives/default/nothing", lambda request: JsonResponse({})),
+    path("queues/nothing", lambda request: JsonResponse({})),
     path("admin/", admin.site.urls),
     path("queues/", include("django_plaxqueue.urls")),
 ]

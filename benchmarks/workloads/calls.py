@@ -1,177 +1,179 @@
-"""Each public call through each interface, as the table grows.
-
-An interface is a generator of (call's name, state of the job that it needs, function of that job).
-Calls that copy a whole primitive are left to `lifecycle`.
-"""
+"""Each public call through each interface, as the table grows."""
 
 import asyncio
 import io
+import itertools
 import os
+import re
 import subprocess
 import sys
 import time
 from functools import partial
-from operator import attrgetter
+from html import unescape
 
 from anyio.from_thread import start_blocking_portal
 from django.core.management import call_command
 from mcp import Client, StdioServerParameters
 
-import django_plaxqueue
+import django_plaxqueue as package
 from benchmarks import ledger, systems
 from benchmarks.database import sql
+from benchmarks.driver import WEB
 from benchmarks.measure import load, milliseconds, scaled, system
 from benchmarks.processes import wait_for
+from benchmarks.site.tasks import TASKS
 from benchmarks.workloads import web
-from django_plaxqueue import Message, drain, get_primitive, get_queue
+from benchmarks.workloads.operations import BODY, LARGE, PRIMITIVE, QUEUE, SMALL
+from django_plaxqueue.client.tokens import create_token
 
-QUEUE, PRIMITIVE = get_queue("calls"), get_primitive("default")
-[BODY] = ledger.bodies(1)
-ID, RECEIPT = attrgetter("id"), attrgetter("receipt")
-
-
-def job_in(state):
-    """A new job in that state, at the front of the queue."""
-    if state is None:
-        return None
-    job = QUEUE.send(BODY, priority=100)
-    if state == "ready":
-        return job
-    [job] = QUEUE.receive()
-    if state == "dead":
-        job.dead_letter("failed")
-    if state == "archived":
-        job.archive()
-        return QUEUE.archived(limit=1).data[0]
-    return job
+NAMES = (f"made-{n}" for n in itertools.count())
+SETTLE = {"dead": ("dead_letter", "failed"), "archived": ("archive",), "old": ("ack",)}
 
 
-def client(run=None):
-    """The sync client, or with `run` its async twins."""
-
-    def call(owner, name, *arguments, state=None, **options):
-        function = getattr(owner, f"a{name}" if run else name)
-
-        def with_job(job):
-            given = [value(job) if isinstance(value, attrgetter) else value for value in arguments]
-            result = function(*given, **options)
-            return run(result) if run else result
-
-        prefix = "primitive." if owner is PRIMITIVE else ""
-        return (
-            f"{prefix}{name}{''.join(f' {key}={value}' for key, value in options.items())}",
-            state,
-            with_job,
-        )
-
-    yield call(QUEUE, "send", BODY)
-    for key in ("idempotency_key", "dedupe_key", "concurrency_key"):
-        yield call(QUEUE, "send", BODY, **{key: "same"})
-    yield call(QUEUE, "send_batch", [Message(BODY)] * 100)
-    for name in ("receive", "take"):
-        yield call(QUEUE, name, state="ready")
-    yield call(QUEUE, "process", len, state="ready")
-    for name in ("ack", "retry", "heartbeat", "delete", "archive"):
-        yield call(QUEUE, name, RECEIPT, state="leased")
-    for name, value in (("dead_letter", "failed"), ("snooze", "1h"), ("progress", 1)):
-        yield call(QUEUE, name, RECEIPT, value, state="leased")
-    for name, state in (("get", "ready"), ("cancel", "ready"), ("discard", "ready"), ("requeue", "dead")):
-        yield call(QUEUE, name, ID, state=state)
-    yield call(QUEUE, "replay_archived", ID, state="archived")
-    for status in (None, "ready", "done", "dead"):
-        yield call(QUEUE, "jobs", status=status)
-    yield call(QUEUE, "purge", "done", older_than="7d")
-    for name in ("count", "archived", "hold", "release", "configure", "settings"):
-        yield call(QUEUE, name)
-    for name in ("queues", "count", "pause", "resume", "snapshots"):
-        yield call(PRIMITIVE, name)
-    yield call(PRIMITIVE.topics, "subscribe", "news", "calls")
-    yield call(PRIMITIVE.topics, "publish", "news", BODY)
-    for name in ("list_primitives", "audit_entries"):
-        yield call(django_plaxqueue, name)
+def undo_controls():
+    QUEUE.release()
+    PRIMITIVE.resume()
+    PRIMITIVE.topics.unsubscribe("news", "calls")
+    package.resume_schedule("nightly")
 
 
-def async_client():
-    with asyncio.Runner() as runner:
-        yield from client(runner.get_loop().run_until_complete)
+def set_up(needs):
+    """What an operation needs, as the fields that its texts may name."""
+    undo_controls()
+    scene = {"name": next(NAMES), "primitive": PRIMITIVE.id}
+    match needs:
+        case "held":
+            QUEUE.hold()
+        case "paused":
+            PRIMITIVE.pause()
+        case "subscribed":
+            PRIMITIVE.topics.subscribe("news", "calls")
+        case "paused schedule":
+            package.pause_schedule("nightly")
+        case "token":
+            scene["id"] = create_token()[0].id
+        case "fork":
+            [fork] = [each for each in package.list_primitives() if each.name != "default"]
+            scene.update(name=fork.name, primitive=fork.id)
+        case str():
+            scene["id"] = QUEUE.send(BODY, priority=100).id
+            if needs != "ready":
+                [job] = QUEUE.receive()
+                scene.update(id=job.id, receipt=job.receipt)
+            if needs in SETTLE:
+                getattr(QUEUE, SETTLE[needs][0])(scene["receipt"], *SETTLE[needs][1:])
+            if needs == "old":
+                sql("UPDATE plaxqueue_job SET completed_at = '2000-01-01' WHERE id = %s", [scene["id"]])
+            if needs == "archived":
+                scene["id"] = sql("SELECT max(id) FROM plaxqueue_archived_job")
+    return scene
 
 
-def command_line():
-    def call(line, state=None):
-        def with_job(job):
-            words = line.replace("ID", str(job and job.id)).split()
-            call_command("plaxqueue", *words, stdout=io.StringIO(), stderr=io.StringIO())
-
-        return line, state, with_job
-
-    whole = [sys.executable, *systems.manage("plaxqueue", "send", "calls", "1")]
-    yield "send with Python's start-up", None, lambda _: subprocess.check_output(whole)
-    yield call("send calls 1")
-    yield call("show ID", "ready")
-    yield call("cancel calls ID", "ready")
-    yield call("requeue calls ID", "dead")
-    yield call("purge calls done --older-than 7d --noinput")
-    yield from map(call, ("queues", "jobs calls --status dead", "audit", "workers", "primitive list"))
-    yield from map(call, ("hold calls", "release calls", "topic publish news 1"))
+def filled(value, scene):
+    match value:
+        case "{id}":
+            return scene["id"]
+        case str():
+            return value.format(**scene)
+        case dict():
+            return {key: filled(each, scene) for key, each in value.items()}
+        case list() | tuple():
+            return [filled(each, scene) for each in value]
+    return value
 
 
-def http(api):
-    def call(method, path, state=None, **body):
-        def with_job(job):
-            receipt = {"receipt": job.receipt} if state == "leased" else {}
-            api(method, path.replace("ID", str(job and job.id)), **body, **receipt)
-
-        return f"{method} {path.replace('/queues/calls/', '')}", state, with_job
-
-    yield call("POST", "/queues/calls/send", body=BODY)
-    yield call("POST", "/queues/calls/send-batch", messages=[{"body": BODY}] * 100)
-    for name in ("receive", "take"):
-        yield call("POST", f"/queues/calls/{name}", "ready")
-    for name in ("ack", "retry", "heartbeat", "archive"):
-        yield call("POST", f"/queues/calls/{name}", "leased")
-    yield call("GET", "/queues/calls/jobs/ID", "ready")
-    yield call("POST", "/queues/calls/jobs/ID/cancel", "ready")
-    yield call("POST", "/queues/calls/jobs/ID/requeue", "dead")
-    yield call("POST", "/queues/calls/purge", status="done", older_than="7d")
-    yield call("POST", "/topics/news/publish", body=BODY)
-    for path in ("/queues/calls/count", "/queues/calls/jobs?status=dead", "/queues", "/audit"):
-        yield call("GET", path)
+# An interface turns its column of an operation, filled in, into the call to time.
 
 
-def mcp(call_tool):
-    def call(tool, state=None, **arguments):
-        def with_job(job):
-            about = {"lease_token": job.receipt} if state == "leased" else {}
-            about |= {"job_id": job.id} if state == "dead" else {}
-            if (result := call_tool(tool, arguments | about)).is_error:
-                raise RuntimeError(result.content)
-
-        return tool, state, with_job
-
-    yield from map(call, ("primitive_list", "queue_list"))
-    yield call("queue_send", queue="calls", body=BODY)
-    yield call("queue_receive", "ready", queue="calls")
-    for tool in ("queue_heartbeat", "queue_ack", "queue_retry"):
-        yield call(tool, "leased", queue="calls")
-    yield call("queue_dead_letter", "leased", queue="calls", error="failed")
-    yield call("queue_jobs", queue="calls", status="dead")
-    yield call("queue_requeue", "dead", queue="calls")
-    yield call("topic_publish", topic="news", body=BODY)
+def python(run, scene, owner, name, *arguments):
+    owner, arguments = owner(scene) if callable(owner) else owner, list(arguments)
+    options = arguments.pop() if arguments and isinstance(arguments[-1], dict) else {}
+    if not run:
+        return partial(getattr(owner, name), *arguments, **options)
+    twin = getattr(owner, f"a{name}", None)
+    return twin and (lambda: run(twin(*arguments, **options)))
 
 
-def time_each(interface):
+def command(scene, line):
+    return partial(call_command, "plaxqueue", *line.split(), stdout=io.StringIO(), stderr=io.StringIO())
+
+
+def http(api, scene, request, fields=None):
+    method, path = request.split()
+    return partial(api, method, path if path[0] == "/" else f"{web.QUEUES}/calls/{path}", **fields or {})
+
+
+def mcp(call_tool, scene, tool, arguments=None):
+    def call():
+        if (result := call_tool(tool, arguments or {})).is_error:
+            raise RuntimeError(result.content)
+
+    return call
+
+
+def admin(client, scene, path, fields=None):
+    """Open the confirmation, and confirm until the action has ended."""
+
+    def call():
+        response = client.get(web.ADMIN + path)
+        while not response.streaming and (plan := re.search('name="plan" value="(.+?)"', response.text)):
+            response = client.post(web.ADMIN + path, {"plan": unescape(plan[1]), **(fields or {})})
+            if not response.streaming and "errorlist" in response.text:
+                break
+        else:
+            if response.wsgi_request.method == "POST" and response.status_code < 400:
+                return client.cookies.pop("messages", None), response.getvalue()
+        raise RuntimeError(f"{path} did not act: {response.text[-2000:]}")
+
+    return call
+
+
+def time_each(column, interface, operations):
     floor = system.last_id()
-    for name, state, function in interface:
-        yield name, milliseconds(function, lambda state=state: [job_in(state)])
-        sql("DELETE FROM plaxqueue_job WHERE id > %s", [floor])  # Keeps the table at its size.
+    for operation in operations:
+        if not (given := getattr(operation, column)):
+            continue
+
+        def prepare(needs=operation.needs, given=given):
+            scene = set_up(needs)
+            return interface(scene, *filled(given if isinstance(given, tuple) else [given], scene))
+
+        if not (call := prepare()):
+            continue
+        start = time.monotonic()
+        call()
+        if operations is LARGE:
+            yield operation.name, (time.monotonic() - start) * 1000
+            floor = system.last_id()
+        else:
+            yield operation.name, milliseconds(lambda call: call(), lambda: [prepare()], times=9)
+            sql("DELETE FROM plaxqueue_job WHERE id > %s", [floor])  # Keeps the table at its size.
+            sql("DELETE FROM plaxqueue_primitive WHERE name <> 'default'")
 
 
-def drains():
+def other_calls():
+    undo_controls()
+    task, whole = TASKS["sync"], [sys.executable, *systems.manage("plaxqueue", "send", "calls", "1")]
+
     def hundred():
-        if drain("sync").done != 100:
+        if package.drain("sync").done != 100:
             raise RuntimeError("drain() left jobs behind.")
 
-    yield "100 jobs", milliseconds(hundred, lambda: load("sync", 100) or (), times=3)
+    def consume():
+        for job in itertools.islice(QUEUE.consume(max=10), 100):
+            job.ack()
+
+    def send_100():
+        QUEUE.send_batch(package.Message(BODY, priority=100) for _ in range(100))
+        return ()
+
+    yield "consume and ack 100: sync", milliseconds(consume, send_100, times=3)
+    yield "100 jobs: drain", milliseconds(hundred, lambda: load("sync", 100) or (), times=3)
+    yield "send, with Python's start-up: command", milliseconds(lambda: subprocess.check_output(whole))
+    yield "enqueue: task", milliseconds(lambda: task.enqueue(**BODY))
+    yield "enqueue 100: task", milliseconds(lambda: package.enqueue_many(task, [BODY] * 100))
+    yield "get_result: task", milliseconds(task.get_result, lambda: [task.enqueue(**BODY).id])
+    sql("DELETE FROM plaxqueue_job WHERE is_task")
 
 
 def through_worker(workers, kind):
@@ -191,30 +193,43 @@ def through_worker(workers, kind):
     idle()
     count = scaled(10_000)
     yield "10,000 jobs", 10_000 * 1000 / worker.drain(count, lambda: load(kind, count))
+    workers.close()
+
+
+def every_call(workers, count):
+    arguments = systems.manage("plaxqueue", "mcp", group="default", topic="news")
+    server = StdioServerParameters(command=sys.executable, args=arguments, env=os.environ | WEB)
+    web.fill(count, "'calls'")
+    call_command("plaxqueue", "schedule", "sync", stdout=io.StringIO())
+    with (
+        web.served() as api,
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(Client(server)) as agent,
+        asyncio.Runner() as runner,
+    ):
+        interfaces = {
+            "sync": ("python", partial(python, None)),
+            "async": ("python", partial(python, runner.get_loop().run_until_complete)),
+            "command": ("command", command),
+            "HTTP": ("http", partial(http, api)),
+            "MCP": ("mcp", partial(mcp, partial(portal.call, agent.call_tool))),
+            "admin": ("admin", partial(admin, web.operator())),
+        }
+        yield from ((f"page of {name}: admin", taken) for name, taken in web.page_times("calls"))
+        for name, interface in interfaces.items():
+            yield from ((f"{call}: {name}", taken) for call, taken in time_each(*interface, SMALL))
+        yield from other_calls()
+        for name, interface in interfaces.items():
+            if any(getattr(operation, interface[0]) for operation in LARGE):
+                yield from ((f"{call}: {name}", taken) for call, taken in time_each(*interface, LARGE))
+                system.tidy()
+    for name, kind in (("handler", "sync"), ("task", "task")):
+        yield from ((f"{call}: {name}", taken) for call, taken in through_worker(workers, kind))
 
 
 def calls(workers):
-    arguments = systems.manage("plaxqueue", "mcp", group="default", topic="news")
-    server = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+    workers.close()
+    package.schedule("nightly", cron="0 3 1 1 *", queue="calls")
     for size, count in (("10", 10), ("10,000", scaled(10_000)), ("1M", scaled(1_000_000))):
-        workers.close()
-        web.fill(count, "'calls'")
-        with (
-            web.served() as api,
-            start_blocking_portal() as portal,
-            portal.wrap_async_context_manager(Client(server)) as agent,
-        ):
-            interfaces = {
-                "sync client": time_each(client()),
-                "async client": time_each(async_client()),
-                "command line": time_each(command_line()),
-                "HTTP": time_each(http(api)),
-                "MCP": time_each(mcp(partial(portal.call, agent.call_tool))),
-                "admin": web.page_times("calls"),
-                "drain": drains(),
-                "handler": through_worker(workers, "sync"),
-                "task": through_worker(workers, "task"),
-            }
-            for interface, times in interfaces.items():
-                for name, taken in times:
-                    yield f"{interface}: {name}, {size} jobs", taken, "ms"
+        for case, taken in every_call(workers, count):
+            yield f"{case}, {size} jobs", taken, "ms"

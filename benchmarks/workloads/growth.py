@@ -1,12 +1,13 @@
 """Ours alone, as the work grows. Each workload measures its own baseline."""
 
 import json
+import os
 import time
 import tracemalloc
 import uuid
 
 from benchmarks import ledger
-from benchmarks.database import connect, sql
+from benchmarks.database import connect, sql, upkeep_seconds
 from benchmarks.measure import RUNS, SCALE, Worker, growth, scaled, system
 from benchmarks.processes import Processes, wait_for
 from django_plaxqueue import Message, get_primitive
@@ -151,7 +152,7 @@ def soak(workers):
         ledger.reset(len(batches) * size)
         sent = 0
         for period in range(1, 11):
-            start, before = time.monotonic(), sent
+            start, before, upkeep = time.monotonic(), sent, upkeep_seconds()
             while (elapsed := time.monotonic() - start) < tenth or sent < len(batches):
                 place = sent % len(batches)
                 slots = ledger.started[place * size : (place + 1) * size]
@@ -162,6 +163,11 @@ def soak(workers):
                 sent += 1
             name = {1: "first tenth", 10: "last tenth"}.get(period, f"tenth {period}")
             yield name, (sent - before) * size / elapsed, "jobs/s"
+            yield (
+                f"{name}, upkeep",
+                100 * (upkeep_seconds() - upkeep) / elapsed / os.cpu_count(),
+                "% of the cores",
+            )
             name = {5: "size halfway", 10: "size at the end"}.get(period, f"size after tenth {period}")
             yield name, system.disk_bytes() / 1e6, "MB"
         worker.wait_for_jobs(len(batches) * size)

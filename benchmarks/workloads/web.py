@@ -22,7 +22,7 @@ from django_plaxqueue import Message, get_queue
 from django_plaxqueue.client.tokens import SCOPES, create_token
 from django_plaxqueue.store.rollups import roll_up
 
-PRIMITIVE = "/queues/primitives/default"
+QUEUES, ADMIN = "/primitives/default/queues", "/admin/django_plaxqueue/"
 SERVERS = {
     "uvicorn": "--factory django.core.asgi:get_asgi_application --port={port} "
     "--no-access-log --timeout-keep-alive=600",
@@ -47,6 +47,7 @@ PAGES = {
     "audit log": "auditentry/",
     "audit log of a job": "auditentry/?job={id}",
     "primitives": "primitive/",
+    "snapshots": "snapshot/",
     "subscriptions": "subscription/",
     "schedules": "schedule/",
     "tokens": "token/",
@@ -68,10 +69,14 @@ def fill(count, queue):
     system.tidy()
 
 
-def page_times(queue):
+def operator():
     client = Client()
     client.force_login(User.objects.get_or_create(username="bench", is_staff=True, is_superuser=True)[0])
-    job_id = sql("SELECT min(id) FROM plaxqueue_job")
+    return client
+
+
+def page_times(queue):
+    client, job_id = operator(), sql("SELECT min(id) FROM plaxqueue_job")
 
     def get(path):
         response = client.get(path, follow=True)
@@ -79,7 +84,7 @@ def page_times(queue):
             raise RuntimeError(f"{path} answered {response.status_code} at {response.request['PATH_INFO']}.")
 
     for name, path in PAGES.items():
-        path = f"/admin/django_plaxqueue/{path.format(queue=queue, id=job_id)}"
+        path = ADMIN + path.format(queue=queue, id=job_id)
         yield name, milliseconds(get, lambda path=path: [path], times=7)
 
 
@@ -108,14 +113,14 @@ class Api:
     def ask(self, method, path, **body):
         headers = {"Authorization": f"Bearer {self.secret}", "Content-Type": "application/json"}
         data = json.dumps(body).encode() if method in ("POST", "PATCH") else None
-        self.connection.request(method, PRIMITIVE + path, data, headers)
+        self.connection.request(method, f"/queues{path}", data, headers)
 
     def answer(self):
         response = self.connection.getresponse()
         text = response.read()
         if response.status != 200:
             raise RuntimeError(f"The API answered {response.status}: {text[:200]}")
-        return json.loads(text)
+        return json.loads(text) if "json" in response.headers["Content-Type"] else text
 
     def __call__(self, method, path, **body):
         self.ask(method, path, **body)
@@ -151,10 +156,10 @@ def http(workers):
         check(jobs, queue.ack_batch(job.receipt for job in jobs))
 
     def over_http(api):
-        api("POST", "/queues/web/send-batch", messages=[{"body": body} for body in bodies])
-        jobs = api("POST", "/queues/web/receive", max=10)["data"]
+        api("POST", f"{QUEUES}/web/send-batch", messages=[{"body": body} for body in bodies])
+        jobs = api("POST", f"{QUEUES}/web/receive", max=10)["data"]
         check(
-            jobs, api("POST", "/queues/web/ack-batch", receipts=[job["receipt"] for job in jobs])["refused"]
+            jobs, api("POST", f"{QUEUES}/web/ack-batch", receipts=[job["receipt"] for job in jobs])["refused"]
         )
 
     def at_the_limit(api):
@@ -182,7 +187,7 @@ def _long_polls(api, queue):
         AND backend_type = 'client backend' AND pid NOT IN (pg_backend_pid(), %s)"""
     waiters = [Api(api.port, api.secret) for _ in range(scaled(1000))]
     for waiter in waiters:
-        waiter.ask("POST", "/queues/web/receive", wait="20s")
+        waiter.ask("POST", f"{QUEUES}/web/receive", wait="20s")
     peak, deadline = 0, time.monotonic() + 4
     while time.monotonic() < deadline:
         peak = max(peak, sql(theirs, [connection.connection.info.backend_pid]))
