@@ -163,11 +163,8 @@ def soak(workers):
                 sent += 1
             name = {1: "first tenth", 10: "last tenth"}.get(period, f"tenth {period}")
             yield name, (sent - before) * size / elapsed, "jobs/s"
-            yield (
-                f"{name}, upkeep",
-                100 * (upkeep_seconds() - upkeep) / elapsed / os.cpu_count(),
-                "% of the cores",
-            )
+            share = (upkeep_seconds() - upkeep) / elapsed / os.cpu_count()
+            yield f"{name}, the server's upkeep", 100 * share, "% of the cores"
             name = {5: "size halfway", 10: "size at the end"}.get(period, f"size after tenth {period}")
             yield name, system.disk_bytes() / 1e6, "MB"
         worker.wait_for_jobs(len(batches) * size)

@@ -129,6 +129,13 @@ class ReceivedJob:
     aheartbeat = twin(heartbeat)
     aprogress = twin(progress)
 
+    def _decoding_error(self) -> Exception | None:
+        try:
+            self.body  # noqa: B018
+        except Exception as error:
+            return error
+        return None
+
     def _flush_progress(self) -> None:
         latest, self._progress = self._progress, None
         if latest:

@@ -117,9 +117,6 @@ class Receiving(QueueBase):
 
 
 def _decodes(job: ReceivedJob) -> bool:
-    try:
-        job.body  # noqa: B018
-    except Exception as error:
+    if (error := job._decoding_error()) is not None:
         settle_all([job], "retry", **describe(error))
-        return False
-    return True
+    return error is None

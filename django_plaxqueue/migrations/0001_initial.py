@@ -316,7 +316,6 @@ class Migration(migrations.Migration):
                         max_length=6,
                     ),
                 ),
-                ("body", django_plaxqueue.models.base.ExactJSONField()),
                 ("meta", django_plaxqueue.models.base.ExactJSONField(null=True)),
                 ("task", models.TextField(null=True)),
                 ("is_task", models.BooleanField(db_default=False)),
@@ -344,6 +343,7 @@ class Migration(migrations.Migration):
                 ("token", models.TextField(null=True)),
                 ("lease_until", models.DateTimeField(null=True)),
                 ("lapsed", django_plaxqueue.models.base.ListField(null=True, of="text")),
+                ("body", django_plaxqueue.models.base.ExactJSONField()),
             ],
             options={
                 "db_table": "plaxqueue_job",

@@ -85,6 +85,8 @@ class Job(JobFields):
     lease_until = models.DateTimeField(null=True)
     #: Tokens whose lease ran out, to tell a late receipt from a forged one.
     lapsed = ListField(of="text", null=True)
+    #: Declared again to be the last column. An update within a page then leaves it out of the WAL.
+    body = ExactJSONField()
 
     objects = JobQuerySet.as_manager()
 

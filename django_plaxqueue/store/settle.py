@@ -95,10 +95,10 @@ SAMPLES: dict[Action, str] = {
     "ack": sample("'done'", "wait", "run"),
     "delete": sample("'done'", "wait", "run"),
     "archive": sample("'done'", "wait", "run"),
-    "retry": sample(_FAILED.format("retry"), run="run"),
+    "retry": sample(_FAILED.format("retry"), run="run", grouped=True),
     "dead_letter": sample("'dead'", "wait", "run"),
-    "snooze": sample(f"CASE error_type WHEN '{UNKNOWN_TASK}' THEN 'unknown' END"),
-    "lose": sample(_FAILED.format("lost")),
+    "snooze": sample(f"CASE error_type WHEN '{UNKNOWN_TASK}' THEN 'unknown' END", grouped=True),
+    "lose": sample(_FAILED.format("lost"), grouped=True),
 }
 _ARCHIVED = "primitive_id, queue, body, meta, task, priority, attempts, max_attempts, created_at"
 

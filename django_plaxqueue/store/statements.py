@@ -90,10 +90,11 @@ def audited(change: str) -> str:
         ) SELECT * FROM changed"""
 
 
-def sample(outcome: str, wait: str = "NULL", run: str = "NULL") -> str:
-    """An INSERT of the changed jobs' outcomes and timings, for the charts."""
-    # Grouping costs a hash for each job, and most actions have only one outcome.
-    grouped = "CASE" in outcome
+def sample(outcome: str, wait: str = "NULL", run: str = "NULL", *, grouped: bool = False) -> str:
+    """An INSERT of the changed jobs' outcomes and timings, for the charts.
+
+    Pass `grouped` where the outcome differs from job to job. It costs a hash for each.
+    """
     return f"""
         INSERT INTO plaxqueue_sample (primitive_id, queue, outcome, count, waits, runs)
         SELECT {PRIMITIVE}, {QUEUE}, {"outcome" if grouped else outcome}, count(*),

@@ -144,10 +144,9 @@ def _decoded(desk: Desk, handler: Handler, jobs: Jobs) -> Jobs:
     """A body that will not decode fails that job alone."""
     good = []
     for job in jobs:
-        try:
-            job.body  # noqa: B018
+        if (error := job._decoding_error()) is None:
             good.append(job)
-        except Exception as error:
+        else:
             _fail(desk, handler, (job,), error, monotonic())
     return tuple(good)
 

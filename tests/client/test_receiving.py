@@ -79,6 +79,18 @@ def test_receipts_are_random_and_never_shown(queue):
     assert not any(secret in shown for secret in (token, *proofs))
 
 
+def test_a_receipt_is_no_use_for_another_job_of_its_claim(queue):
+    fill(queue, 2)
+    first, second = queue.receive(2)
+    forged = f"{second.id}.{first.receipt.partition('.')[2]}"
+    assert queue.ack_batch([forged, first.receipt]) == [forged]
+    assert queue.get(second.id).status == "leased"
+    pass_time(30)
+    with pytest.raises(ReceiptMismatch) as caught:
+        queue.ack(forged)
+    assert caught.type is ReceiptMismatch
+
+
 def test_ack(queue):
     job = leased(queue)
     job.ack({"sent": True})

@@ -1,8 +1,14 @@
 """Guards of speed. They count statements and buffers, never seconds."""
 
+import random
+import tracemalloc
+
 import pytest
+from django.db import connection
 
 from django_plaxqueue import Message, create_primitive, get_primitive, get_queue
+from django_plaxqueue.store import session
+from django_plaxqueue.store.database import execute
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 from tests.client.helpers import bodies, fill, sql, statements
 
@@ -185,3 +191,30 @@ def test_reclaiming_reads_only_the_expired_leases(queue, fresh_table):
     load(MANY, status="'leased'", lease_until="now() + interval '1 day'")
     sql("DISCARD PLANS")
     assert cost() < 3 * usual
+
+
+def test_a_claim_does_not_copy_large_bodies_around(queue):
+    body = random.Random(0).randbytes(30_000).hex()
+    queue.send_batch([Message(body)] * 100)
+    # Unpacked before they are sent, they would overflow into a temporary file.
+    sql("SET LOCAL work_mem = '256kB'; SET LOCAL temp_file_limit = 0")
+    assert bodies(queue.take(100)) == [body] * 100
+
+
+def test_the_body_is_the_last_column_which_keeps_it_out_of_an_updates_wal(db):
+    last = "SELECT attname FROM pg_attribute WHERE attrelid = 'plaxqueue_job'::regclass ORDER BY attnum DESC"
+    assert sql(last)[0] == ("body",)
+
+
+def test_a_connection_keeps_few_cursors_and_nothing_large(queue):
+    tracemalloc.start()
+    try:
+        queue.send_batch([Message("x" * 60_000)] * 100)
+        queue.take(100)
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 2_000_000 < 6_000_000 < peak
+    for limit in range(1, 2 * session.KEPT):
+        execute("default", f"SELECT {limit}")
+    assert len(session.of(connection.connection).cursors) == session.KEPT

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import threading
 import time
 
@@ -54,6 +55,15 @@ def test_counts_and_log_records(either_db, caplog):
         (logging.WARNING, retried, "bad", 1, ValueError),
         (logging.ERROR, dead, "bad", 1, ValueError),
     ]
+
+
+def test_a_traceback_starts_at_the_handler(db):
+    handler("bad")(fail)
+    id = send("bad")
+
+    drain()
+
+    assert re.findall(r"line \d+, in (\w+)", job(id).last_error) == ["fail"]
 
 
 def test_it_runs_async_batch_and_atomic_handlers_and_what_they_send(either_db):

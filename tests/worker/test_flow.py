@@ -80,6 +80,15 @@ def test_claims_and_settles_are_batched(fleet):
     assert AuditEntry.objects.filter(action="ack").count() < 500
 
 
+def test_short_queues_with_one_handler_take_one_claim_each(fleet):
+    ids = [id for number in range(100) for id in send_many(f"queue-{number}", 6)]
+
+    fleet.burst(settings={"MORE_QUEUES": 100})
+
+    assert states(*ids) == {("done", 1): 600}
+    assert AuditEntry.objects.filter(action="receive").count() < 170
+
+
 def test_an_idle_worker_with_100_queues_is_silent_and_polls_with_one_statement(fleet, journal):
     for number in range(100):
         send(f"queue-{number}", delay="1h")
