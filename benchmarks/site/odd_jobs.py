@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from benchmarks.ledger import mark
+from benchmarks.site.work import insert_row
 from django_plaxqueue import handler
 
 
@@ -24,3 +25,25 @@ def sleep(job):
 async def sleep_async(job):
     mark(job.body["n"])
     await asyncio.sleep(0.05)
+
+
+@handler("result")
+def give_result(job):
+    mark(job.body["n"])
+    return job.body
+
+
+@handler("timeout", timeout="1m")
+async def in_time(job):
+    mark(job.body["n"])
+
+
+@handler("batch", batch=100)
+def many(jobs):
+    for job in jobs:
+        mark(job.body["n"])
+
+
+@handler("atomic", atomic=True)
+def insert_once(job):
+    insert_row(**job.body)

@@ -1,13 +1,26 @@
 """Ours alone, on work that looks unlike `drain`."""
 
+import itertools
 import json
+from functools import partial
 
 from benchmarks import ledger
 from benchmarks.measure import Worker, load, per_second, scaled, system
 from benchmarks.proxy import Proxy
 from benchmarks.workloads.growth import drain, send_rate
+from django_plaxqueue import Message
 
 ODD_JOBS = {"BENCH_PLAXQUEUE": json.dumps({"IMPORTS": ["benchmarks.site.odd_jobs"]})}
+SMALL, NUMBERS = ledger.bodies(1000), itertools.count()
+OPTIONS = {
+    "delays and priorities": lambda n: {"delay": "5m", "priority": n % 10},
+    "idempotency keys": lambda n: {"idempotency_key": n},
+    "concurrency keys": lambda n: {"concurrency_key": n % 100},
+}
+
+
+def _send_batch(options):
+    system.QUEUES["sync"].send_batch(Message(body, **options(next(NUMBERS))) for body in SMALL)
 
 
 def shapes(workers):
@@ -22,6 +35,8 @@ def _rates():
     big, few = ledger.bodies(20, size=60_000), scaled(5000)
     yield "60 KB bodies, send", per_second(lambda: system.send("sync", big), len(big))
     yield "60 KB bodies, send_batch", per_second(lambda: system.send_batch("sync", big), len(big))
+    for name, options in OPTIONS.items():
+        yield f"{name}, send_batch", per_second(partial(_send_batch, options), len(SMALL))
     yield "1 producer, send", send_rate(1)
     yield "16 producers, send", send_rate(16)
     with Worker(settings, **ODD_JOBS) as worker:
@@ -29,6 +44,13 @@ def _rates():
         yield "60 KB bodies, drain", worker.drain(few, lambda: load("sync", few, size=60_000))
         yield "201 priorities, drain", drain(worker, count, priority="n % 201 - 100")
         yield "10% fail once, drain", drain(worker, scaled(30_000), queue="'flaky'")
+        for queue in ("result", "timeout", "batch"):
+            yield f"handler with a {queue}, drain", drain(worker, count, queue=f"'{queue}'")
+        yield "atomic ORM insert, drain", drain(worker, few, queue="'atomic'")
+        system.QUEUES["sync"].configure(max_in_flight=100)
+        yield "at most 100 in flight, drain", drain(worker, few)
+    with Worker({}) as worker:
+        yield "one process, drain", drain(worker, count)
     with Worker(settings, BENCH_QUEUES="1000") as worker:
         yield "1,000 queues, drain", drain(worker, count, queue="'queue-' || n % 1000")
     with Worker({"concurrency": 100}, **ODD_JOBS) as worker:

@@ -27,7 +27,6 @@ from django_plaxqueue.store.statements import (
     require_open,
     sample,
 )
-from django_plaxqueue.values.receipts import new_token
 from django_plaxqueue.values.records import RECORD_FIELDS, Record
 from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT, site_time
 
@@ -57,7 +56,9 @@ _CAREFUL = f"(lost > 0 OR {_LAST_ATTEMPT}) IS TRUE"
 _ALONE = f"(lost > 1 OR lost > 0 AND {_LAST_ATTEMPT}) IS TRUE"
 
 _LENGTH = "CASE WHEN is_task AND lease IS NOT NULL THEN lease ELSE %(lease)s::float8 END"
-_LEASE = f"status = 'leased', token = %(token)s::text, lease = {_LENGTH}, lease_until = {from_now(_LENGTH)}"
+#: As a subquery, it is drawn once for the whole claim.
+_TOKEN = "(SELECT encode(uuid_send(gen_random_uuid()), 'base64'))"
+_LEASE = f"status = 'leased', token = {_TOKEN}, lease = {_LENGTH}, lease_until = {from_now(_LENGTH)}"
 _TAKE = f"status = 'done', completed_at = {NOW}"
 
 #: What can stand in a claim's way, in the order of asking.
@@ -140,7 +141,6 @@ def _claim(address: Address, request: Request, count: int, skip: list[str]) -> C
         lease=request.lease,
         tasks=request.tasks,
         worker=request.worker,
-        token=new_token(),
         free=request.free if request.careful is None else request.careful,
         busy=request.busy,
         limited=any(conf.settings().queues.get(address.queue, {}).values()),

@@ -11,6 +11,7 @@ from django_plaxqueue.store.statements import HERE, NOW, SHARE_LOCK, Address, ar
 
 _STRICT = (IsolationLevel.REPEATABLE_READ, IsolationLevel.SERIALIZABLE)
 _ONE = "FROM (SELECT %(id)s::bigint AS id, %(token)s::text AS token) AS given"
+_CLAIMS = "unnest(%(ids)s::bigint[], %(tokens)s::text[]) AS given (id, token)"
 # The caller's transaction may go on to settle the job. Locking the row before the primitive
 # would deadlock with a restore.
 _LIVE = f"{FENCE} AND {SHARE_LOCK}"
@@ -28,14 +29,15 @@ TO_PIN = """
 
 PIN = f"""
     UPDATE plaxqueue_job SET lease_until = 'infinity' WHERE ctid = ANY(%(places)s::tid[])
-    AND (token = ANY(%(tokens)s::text[]) AND lease_until > {NOW}) IS TRUE AND {SHARE_LOCK} RETURNING id"""
+    AND ((id, token) IN (SELECT * FROM {_CLAIMS}) AND lease_until > {NOW}) IS TRUE AND {SHARE_LOCK}
+    RETURNING id"""
 
 STANDING = f"""
     SELECT given.id, given.token, (
         SELECT CASE WHEN {shows("token")} AND lease_until > {NOW} THEN 'live'
             WHEN EXISTS (SELECT FROM unnest(token || lapsed) AS old WHERE {shows("old")}) THEN 'expired' END
         FROM plaxqueue_job WHERE id = given.id AND ({HERE}) IS TRUE
-    ) FROM unnest(%(ids)s::bigint[], %(tokens)s::text[]) AS given (id, token)"""
+    ) FROM {_CLAIMS}"""
 
 # A locked row is skipped, not waited for: the next round tries it again.
 RENEW = f"""
@@ -72,12 +74,12 @@ def to_pin(using: str, ids: Sequence[int]) -> list[str]:
     return [place for (place,) in execute(using, TO_PIN, {"ids": array(ids), "chosen": chosen})]
 
 
-def pin(address: Address, places: Sequence[str], tokens: Sequence[str]) -> set[int]:
+def pin(address: Address, places: Sequence[str], claims: Sequence[Outcome]) -> set[int]:
     """Hold jobs by their row locks for the rest of this transaction, and return their ids.
 
     A renewal from another connection would otherwise make the transaction's own ack fail.
     """
-    return {id for (id,) in execute(address.using, PIN, address.params(places=places, tokens=array(tokens)))}
+    return {id for (id,) in execute(address.using, PIN, _params(address, claims, places=places))}
 
 
 def avoid_scans(using: str) -> None:
@@ -89,8 +91,12 @@ def standing(
     address: Address, claims: Sequence[Outcome]
 ) -> Mapping[tuple[int, str], Literal["live", "expired"] | None]:
     """For each id and token: live, expired, or None for one that is used or was never valid."""
-    params = address.params(ids=array(c.id for c in claims), tokens=array(c.token for c in claims))
+    params = _params(address, claims)
     return {(id, token): state for id, token, state in execute(address.using, STANDING, params)}
+
+
+def _params(address: Address, claims: Sequence[Outcome], **more: object) -> dict[str, object]:
+    return address.params(ids=array(c.id for c in claims), tokens=array(c.token for c in claims), **more)
 
 
 def renew(using: str, worker: str, ids: Sequence[int], due: Sequence[int]) -> tuple[list[int], list[int]]:

@@ -63,8 +63,8 @@ class Session:
     steady = False
 
     def __init__(self) -> None:
-        #: By statement, the latest last. Setting one up would be a tenth of a small statement's cost.
-        self.cursors: dict[str, Cursor] = {}
+        #: By statement and encoding, the latest last. Setting one up is a tenth of a small statement.
+        self.cursors: dict[tuple[str, bytes], Cursor] = {}
 
 
 def of(raw: Any) -> Session:
@@ -79,12 +79,13 @@ def run(connection: Any, sql: str, params: Mapping[str, Any] | None, replan: boo
     else:
         wrapper = connection.cursor()
         session = of(connection.connection)
-    cursor = session.cursors.pop(sql, None) or Cursor(connection.connection)
+    key = sql, connection.connection.pgconn.parameter_status(b"client_encoding")
+    cursor = session.cursors.pop(key, None) or Cursor(connection.connection)
     cursor.generation = int(time.monotonic() / PLAN_SECONDS) if replan and not session.steady else 0
     wrapper.cursor = cursor
     wrapper.execute(sql, params)
     rows = cursor.rows()
-    session.cursors[sql] = cursor
+    session.cursors[key] = cursor
     if len(session.cursors) > KEPT:
         del session.cursors[next(iter(session.cursors))]
     session.statements += 1

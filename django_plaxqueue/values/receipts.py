@@ -1,21 +1,16 @@
 """Tokens and receipts.
 
-The jobs of one claim share a random token, which stays in the process that claimed them. A receipt
-can leave it, so it holds a proof: a hash of the token and the job's id, of no use for another job.
+The jobs of one claim share a random token, which is never handed out. A receipt is,
+so it holds a proof: a hash of the token and the job's id, of no use for another job.
 """
 
 import hashlib
 import re
-import secrets
 
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.values.scalars import MAX_ID
 
 _RECEIPT = re.compile(r"([1-9][0-9]{0,18})\.([0-9a-f]{32})")
-
-
-def new_token() -> str:
-    return secrets.token_urlsafe(16)
 
 
 def join(job_id: int, token: str) -> str:

@@ -34,7 +34,7 @@ def run_atomically(desk: Desk, handler: Handler, jobs: Jobs, call: Callable[[], 
         places = leases.to_pin(address.using, [job.id for job in jobs])
         with atomic(address.using):
             if places:
-                pinned = leases.pin(address, places, [job._row[TOKEN] for job in jobs])
+                pinned = leases.pin(address, places, [Outcome(job.id, job._row[TOKEN]) for job in jobs])
                 for job in jobs:
                     job._pinned = job.id in pinned
             stage = "running"

@@ -180,7 +180,7 @@ def _succeed(desk: Desk, handler: Handler, jobs: Jobs, result: Any, started: flo
 def _trim(error: BaseException) -> None:
     """Start the traceback at the site's code. Our frames above it say nothing, and are slow to format."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_RUNNERS):
+    while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(_RUNNERS):
         frames = frames.tb_next
     BaseException.with_traceback(error, frames or error.__traceback__)
 

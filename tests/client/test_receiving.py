@@ -12,6 +12,8 @@ from django.db import transaction
 from django_plaxqueue import Message, create_primitive, get_queue
 from django_plaxqueue.errors import LeaseExpired, NotFound, ReceiptMismatch
 from django_plaxqueue.signals import claim_attempted, job_dead
+from django_plaxqueue.store import leases
+from django_plaxqueue.store.settle import Outcome
 from tests.client.helpers import bodies, connected, fill, ids, leased, now, pass_time, sql
 
 #: Each way to use a receipt, with the arguments that it needs.
@@ -89,6 +91,14 @@ def test_a_receipt_is_no_use_for_another_job_of_its_claim(queue):
     with pytest.raises(ReceiptMismatch) as caught:
         queue.ack(forged)
     assert caught.type is ReceiptMismatch
+
+
+def test_pinning_holds_no_other_job_of_the_claim_that_has_come_to_lie_in_that_place(queue):
+    fill(queue, 2)
+    first, _ = queue.receive(2)
+    rows = sql("SELECT ctid::text, token FROM plaxqueue_job")
+    claim = Outcome(first.id, rows[0][1])
+    assert leases.pin(first._address, [place for place, _ in rows], [claim]) == {first.id}
 
 
 def test_ack(queue):

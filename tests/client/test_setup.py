@@ -164,6 +164,13 @@ def test_manual_transaction_management(live, deaths):
     assert (bodies(live.receive(10)), len(deaths)) == (["kept"], 1)
 
 
+def test_a_change_of_client_encoding_spoils_no_body(queue):
+    queue.send("é")
+    sql("SET LOCAL client_encoding = latin1")
+    queue.send("é")
+    assert sql("SELECT DISTINCT length(body::text) FROM plaxqueue_job") == [(3,)]
+
+
 def prepared_runs():
     """How often this session has run a prepared statement of the package."""
     runs = (

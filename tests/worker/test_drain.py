@@ -5,6 +5,7 @@ import logging
 import re
 import threading
 import time
+from types import FunctionType
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -161,8 +162,9 @@ def test_it_refuses_to_run_in_a_transaction(db):
         (lambda job: asyncio.sleep(0), {}, "Declare it with async def"),
         (fail, {"backoff": lambda attempt: 1 / 0}, "It went wrong"),
         (fail, {"backoff": lambda attempt: 5}, "It went wrong"),
+        (FunctionType(fail.__code__, {"__name__": None}), {}, "It went wrong"),
     ],
-    ids=["a coroutine from a sync handler", "a backoff that raises", "a backoff with no unit"],
+    ids=["a coroutine from a sync handler", "a backoff that raises", "a backoff with no unit", "no module"],
 )
 def test_slips_in_a_handler_fail_only_its_job(db, function, options, error):
     handler("slip", **options)(function)
