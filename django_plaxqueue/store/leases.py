@@ -1,14 +1,18 @@
 """Keeping a lease alive, and finding out what became of one. None of this is audited."""
 
 from collections.abc import Mapping, Sequence
+from time import monotonic
 from typing import Literal
 
 from psycopg import IsolationLevel
 
+from django_plaxqueue.store import session
 from django_plaxqueue.store.database import connection_for, execute
 from django_plaxqueue.store.settle import FENCE, Outcome, shows
 from django_plaxqueue.store.statements import HERE, NOW, SHARE_LOCK, Address, array, from_now
 
+#: How long to trust that a connection is at read committed. Asking is an eighth of a quick atomic job.
+ISOLATION_SECONDS = 1.0
 _STRICT = (IsolationLevel.REPEATABLE_READ, IsolationLevel.SERIALIZABLE)
 _ONE = "FROM (SELECT %(id)s::bigint AS id, %(token)s::text AS token) AS given"
 _CLAIMS = "unnest(%(ids)s::bigint[], %(tokens)s::text[]) AS given (id, token)"
@@ -24,8 +28,8 @@ HEARTBEAT = f"""
 PROGRESS = f"UPDATE plaxqueue_job AS job SET progress = %(progress)s::json {_ONE} WHERE {_LIVE} RETURNING 1"
 
 TO_PIN = """
-    SELECT ctid::text FROM plaxqueue_job WHERE id = ANY(%(ids)s::bigint[])
-    AND (%(chosen)s OR current_setting('transaction_isolation') NOT LIKE 'read%%')"""
+    SELECT ARRAY(SELECT ctid::text FROM plaxqueue_job WHERE id = ANY(%(ids)s::bigint[]))
+    WHERE %(chosen)s OR current_setting('transaction_isolation') NOT LIKE 'read%%'"""
 
 PIN = f"""
     UPDATE plaxqueue_job SET lease_until = 'infinity' WHERE ctid = ANY(%(places)s::tid[])
@@ -70,8 +74,14 @@ def to_pin(using: str, ids: Sequence[int]) -> list[str]:
 
     At serializable, looking them up by index inside it would make all atomic jobs conflict.
     """
-    chosen = connection_for(using).settings_dict["OPTIONS"].get("isolation_level") in _STRICT
-    return [place for (place,) in execute(using, TO_PIN, {"ids": array(ids), "chosen": chosen})]
+    connection = connection_for(using)
+    if connection.connection and monotonic() < session.of(connection.connection).read_committed_until:
+        return []
+    chosen = connection.settings_dict["OPTIONS"].get("isolation_level") in _STRICT
+    if found := execute(using, TO_PIN, {"ids": array(ids), "chosen": chosen}):
+        return list(found[0][0])
+    session.of(connection.connection).read_committed_until = monotonic() + ISOLATION_SECONDS
+    return []
 
 
 def pin(address: Address, places: Sequence[str], claims: Sequence[Outcome]) -> set[int]:

@@ -61,6 +61,8 @@ class Session:
     statements = 0
     #: Its settings force index scans, so a plan never goes stale.
     steady = False
+    #: Until then, its transactions are taken to be at read committed.
+    read_committed_until = 0.0
 
     def __init__(self) -> None:
         #: By statement and encoding, the latest last. Setting one up is a tenth of a small statement.

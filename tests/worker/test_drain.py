@@ -5,12 +5,13 @@ import logging
 import re
 import threading
 import time
+from contextlib import closing
 from types import FunctionType
 
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Group
-from django.db import transaction
+from django.db import connection, transaction
 from django.test import TestCase
 from django.utils import translation
 
@@ -18,7 +19,9 @@ from django_plaxqueue import adrain, create_primitive, current_job, drain, get_q
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.models import Job
 from django_plaxqueue.signals import job_dead
+from django_plaxqueue.store import leases
 from django_plaxqueue.worker.drain import Drained
+from tests.client.helpers import statements
 from tests.waiting import wait_until
 from tests.worker.jobs import job, renewals, send, send_many, states
 
@@ -56,6 +59,18 @@ def test_counts_and_log_records(either_db, caplog):
         (logging.WARNING, retried, "bad", 1, ValueError),
         (logging.ERROR, dead, "bad", 1, ValueError),
     ]
+
+
+def test_atomic_jobs_do_not_each_ask_for_the_isolation_level(transactional_db, monkeypatch):
+    monkeypatch.setattr(leases, "ISOLATION_SECONDS", 3600)
+    handler("once", atomic=True)(lambda job: None)
+    send_many("once", 5)
+    connection.close()
+
+    with closing(connection), statements() as seen:
+        assert drain() == Drained(done=5)
+
+    assert seen.count(leases.TO_PIN) == 1
 
 
 def test_a_traceback_starts_at_the_handler(db):
