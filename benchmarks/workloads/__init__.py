@@ -3,7 +3,7 @@
 # In the order in which they run, which starts few workers.
 MODULES = {
     "peers": ("send", "bulk", "drain", "drain-tasks", "orm", "latency", "footprint"),
-    "growth": ("pinned", "keys", "producers", "backlog", "lifecycle", "soak"),
+    "growth": ("pinned", "keys", "producers", "backlog", "lifecycle", "soak", "flat-out"),
     "web": ("admin", "http"),
     "calls": ("calls",),
     "shapes": ("shapes",),

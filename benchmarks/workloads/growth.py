@@ -1,7 +1,9 @@
 """Ours alone, as the work grows. Each workload measures its own baseline."""
 
 import json
+import math
 import os
+import statistics
 import time
 import tracemalloc
 import uuid
@@ -141,8 +143,16 @@ def lifecycle(workers):
 
 
 def soak(workers):
-    """Send as fast as the worker keeps up, with at most 20 batches waiting."""
+    """Sends cost about half as much as the work, so this keeps the cores three-quarters full."""
+    rate = statistics.median(drain(workers.get("sync")) for _ in range(RUNS)) / 2
+    yield "rate asked for", rate, "jobs/s"
+    yield from flat_out(workers, rate)
+
+
+def flat_out(workers, rate=math.inf):
+    """Send as fast as the worker keeps up, or at a rate, with at most 20 batches waiting."""
     workers.close()
+    system.clear()
     tenth, size = 60 * SCALE, 1000
     keep = f"{tenth / 6:g}s"
     batches = [ledger.bodies(size, start) for start in range(0, 20 * size, size)]
@@ -161,6 +171,7 @@ def soak(workers):
                     slots.cast("B")[:] = bytes(slots.nbytes)
                 system.send_batch("sync", batches[place])
                 sent += 1
+                time.sleep(max(0, start + (sent - before) * size / rate - time.monotonic()))
             name = {1: "first tenth", 10: "last tenth"}.get(period, f"tenth {period}")
             yield name, (sent - before) * size / elapsed, "jobs/s"
             share = (upkeep_seconds() - upkeep) / elapsed / os.cpu_count()

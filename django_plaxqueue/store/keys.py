@@ -18,10 +18,11 @@ ROUNDS = 200
 
 DUE_CHECKS = f"FROM plaxqueue_key_check WHERE {HERE} AND due_at <= {NOW} ORDER BY due_at"
 
+# Notes never move, and nor do locked jobs, so they are found again by their place in the table.
 ADMIT = f"""
     WITH checks AS MATERIALIZED (
         SELECT id, concurrency_key AS key FROM plaxqueue_key_check
-        WHERE id = ANY(ARRAY(SELECT id {DUE_CHECKS} LIMIT {MAX_BATCH})) AND {TRY_SHARE_LOCK}
+        WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_CHECKS} LIMIT {MAX_BATCH})) AND {TRY_SHARE_LOCK}
         ORDER BY priority DESC, due_at, id LIMIT %(limit)s FOR UPDATE SKIP LOCKED
     ),
     heads AS MATERIALIZED (
@@ -37,17 +38,17 @@ ADMIT = f"""
         ) IS NULL
     ),
     admitted AS (
-        UPDATE plaxqueue_job SET parked = false WHERE id = ANY(ARRAY(
-            SELECT id FROM plaxqueue_job
+        UPDATE plaxqueue_job SET parked = false WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM plaxqueue_job
             WHERE id = ANY(ARRAY(SELECT id FROM heads)) AND parked IS TRUE FOR UPDATE SKIP LOCKED
         )) RETURNING id
     ),
     -- A key whose first job is locked keeps its note, in case that transaction rolls back.
     -- Any other key's notes all go: taken a few at a time, a busy producer would outrun this.
     used AS (
-        DELETE FROM plaxqueue_key_check WHERE id = ANY(ARRAY(
-            SELECT id FROM plaxqueue_key_check
-            WHERE id = ANY(ARRAY(SELECT id {DUE_CHECKS} LIMIT {MAX_BATCH})) AND (concurrency_key IN (
+        DELETE FROM plaxqueue_key_check WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM plaxqueue_key_check
+            WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_CHECKS} LIMIT {MAX_BATCH})) AND (concurrency_key IN (
                 SELECT key FROM checks WHERE key NOT IN (
                     SELECT key FROM heads WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM admitted)
                 )
