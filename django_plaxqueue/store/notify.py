@@ -1,6 +1,7 @@
 """Telling waiters that a queue has work. It is only a hint: they poll as well."""
 
 import time
+from collections.abc import Set
 from dataclasses import dataclass
 
 from django_plaxqueue import conf
@@ -31,6 +32,13 @@ class Cover:
 
 
 _covers: dict[tuple[Address, str], Cover] = {}
+
+
+def kind_of(fields: Set[str]) -> str:
+    """What to announce for new jobs that set these fields."""
+    if not fields.isdisjoint(("delay", "run_at", "priority", "concurrency_key")):
+        return OTHER
+    return TASKS if "task" in fields else JOBS
 
 
 def covered(address: Address, kind: str) -> bool:

@@ -69,9 +69,7 @@ def send(address: Address, rows: Sequence[Row]) -> list[Sent]:
     if not rows:
         return []
     fields = frozenset().union(*rows)
-    kind = notify.TASKS if "task" in fields else notify.JOBS
-    if not fields.isdisjoint(("delay", "run_at", "priority", "concurrency_key")):
-        kind = notify.OTHER
+    kind = notify.kind_of(fields)
     if not fields.isdisjoint(HOLDERS):
         with transaction(address.using) if len(rows) > 1 else nullcontext():
             results = _send_keyed(address, rows, fields)

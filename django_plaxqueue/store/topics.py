@@ -75,7 +75,7 @@ def publish(place: Place, topic: str, body: str, options: dict[str, Any]) -> int
     reached = [Address(place.using, primitive, queue) for _, primitive, queue in rows if queue]
     # As notify.wake() does, but in one statement for all of them.
     if reached:
-        kind = notify.OTHER if options["delay"] else notify.JOBS
+        kind = notify.kind_of({name for name, value in options.items() if value})
         after_commit(place.using, lambda: _notify(reached, kind))
     return len(reached)
 

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from django_plaxqueue import get_primitive
 from django_plaxqueue.client import waiting
 from django_plaxqueue.store import notify
 from django_plaxqueue.store.statements import Address
@@ -34,6 +35,18 @@ def test_each_lone_send_notifies(clock):
 def test_stream_of_sends_notifies_five_times_a_second_until_it_ends(clock):
     assert kinds_sent(clock, 1000, gap=0.001) == ["jobs"] + ["jobs+"] * 5
     assert kinds_sent(clock, 2, gap=5) == ["jobs"] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "kind"), [({}, "jobs"), ({"priority": 5}, "other"), ({"delay": "1s"}, "other")], ids=str
+)
+def test_a_publish_announces_what_a_send_does(live, monkeypatch, options, kind):
+    kinds, topics = [], get_primitive().topics
+    topics.subscribe("news", live.name)
+    monkeypatch.setattr(notify, "take_turn", lambda address, kind: kinds.append(kind) or "payload")
+    live.send(1, **options)
+    topics.publish("news", 1, **options)
+    assert kinds == [kind, kind]
 
 
 def test_wait_looks_again_as_each_kind_of_cover_ends(clock):
