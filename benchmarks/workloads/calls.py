@@ -116,14 +116,13 @@ def admin(client, scene, path, fields=None):
 
     def call():
         response = client.get(web.ADMIN + path)
-        while not response.streaming and (plan := re.search('name="plan" value="(.+?)"', response.text)):
-            response = client.post(web.ADMIN + path, {"plan": unescape(plan[1]), **(fields or {})})
-            if not response.streaming and "errorlist" in response.text:
+        while plan := re.search('name="plan" value="(.+?)"', text := response.getvalue().decode()):
+            if "errorlist" in text:
                 break
-        else:
-            if response.wsgi_request.method == "POST" and response.status_code < 400:
-                return client.cookies.pop("messages", None), response.getvalue()
-        raise RuntimeError(f"{path} did not act: {response.text[-2000:]}")
+            response = client.post(web.ADMIN + path, {"plan": unescape(plan[1]), **(fields or {})})
+        if plan or response.wsgi_request.method != "POST" or response.status_code >= 400:
+            raise RuntimeError(f"{path} did not act: {text[-2000:]}")
+        client.cookies.pop("messages", None)
 
     return call
 
@@ -144,7 +143,6 @@ def time_each(column, interface, operations):
         call()
         if operations is LARGE:
             yield operation.name, (time.monotonic() - start) * 1000
-            floor = system.last_id()
         else:
             yield operation.name, milliseconds(lambda call: call(), lambda: [prepare()], times=9)
             sql("DELETE FROM plaxqueue_job WHERE id > %s", [floor])  # Keeps the table at its size.
