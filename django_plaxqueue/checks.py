@@ -10,7 +10,7 @@ from django.db import connections
 
 from django_plaxqueue import conf
 from django_plaxqueue.client import declarations
-from django_plaxqueue.store.database import write_alias
+from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.worker.handlers import discover
 
 

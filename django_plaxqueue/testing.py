@@ -16,9 +16,10 @@ from django_plaxqueue.client.schedules import sync_schedules
 from django_plaxqueue.client.sending import Sending
 from django_plaxqueue.client.topics import Published, Topics
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store import read, time_travel
-from django_plaxqueue.store.database import write_alias
-from django_plaxqueue.store.send import Row, Sent
+from django_plaxqueue.store import time_travel
+from django_plaxqueue.store.db.database import write_alias
+from django_plaxqueue.store.jobs.insert import Row, Sent
+from django_plaxqueue.store.queries import read
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message

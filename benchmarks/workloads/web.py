@@ -20,7 +20,7 @@ from benchmarks.processes import Processes, wait_for
 from devtools.postgres import free_port
 from django_plaxqueue import Message, get_queue
 from django_plaxqueue.client.tokens import SCOPES, create_token
-from django_plaxqueue.store.rollups import roll_up
+from django_plaxqueue.store.queries.rollups import roll_up
 
 QUEUES, ADMIN = "/primitives/default/queues", "/admin/django_plaxqueue/"
 SERVERS = {

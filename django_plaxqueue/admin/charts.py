@@ -8,7 +8,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from django_plaxqueue.store.rollups import Pulse, Span, percentile
+from django_plaxqueue.store.queries.rollups import Pulse, Span, percentile
 from django_plaxqueue.templatetags.plaxqueue import duration, local, number
 
 #: Round times for the top of an axis, each with a round half.

@@ -22,9 +22,9 @@ from django_plaxqueue.admin.screen import Screen
 from django_plaxqueue.client.bulk import Bulk
 from django_plaxqueue.client.managing import FINISHED
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store import browse, read
-from django_plaxqueue.store.browse import Match
-from django_plaxqueue.store.mend import Mend
+from django_plaxqueue.store.jobs.actions import OperatorAction
+from django_plaxqueue.store.queries import browse, read
+from django_plaxqueue.store.queries.browse import Match
 from django_plaxqueue.templatetags.plaxqueue import number
 from django_plaxqueue.values import durations, scalars
 
@@ -49,7 +49,7 @@ class DeadLetters(Screen, section=models.DeadLetter):
 class BulkAction(Action):
     """On the jobs that the URL matches and that had finished when they were counted."""
 
-    change: ClassVar[Mend]
+    change: ClassVar[OperatorAction]
     #: With a place for a number of jobs: the question, and what is said at the end.
     asked: ClassVar[Any]
     told: ClassVar[Any]

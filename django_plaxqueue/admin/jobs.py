@@ -12,8 +12,8 @@ from django_plaxqueue import models
 from django_plaxqueue.admin.actions import Action, Plan, Question, Result
 from django_plaxqueue.admin.screen import PAGE, Screen
 from django_plaxqueue.errors import InvalidArgument, NotFound
-from django_plaxqueue.store import browse, read
-from django_plaxqueue.store.browse import Match
+from django_plaxqueue.store.queries import browse, read
+from django_plaxqueue.store.queries.browse import Match
 from django_plaxqueue.templatetags.plaxqueue import STATUSES, pretty
 from django_plaxqueue.values import bodies, scalars
 from django_plaxqueue.values.records import Record

@@ -12,8 +12,8 @@ from django_plaxqueue.admin.screen import PAGE, Screen
 from django_plaxqueue.client import health
 from django_plaxqueue.client.audit import audit_entries
 from django_plaxqueue.errors import NotFound
-from django_plaxqueue.store import browse
-from django_plaxqueue.store.database import table, transaction
+from django_plaxqueue.store.db.database import table, transaction
+from django_plaxqueue.store.queries import browse
 from django_plaxqueue.values import scalars
 
 #: An entry is written by the statement that changes the job, so their times agree far better than this.

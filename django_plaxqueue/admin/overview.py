@@ -10,8 +10,8 @@ from django_plaxqueue.admin import charts
 from django_plaxqueue.admin.screen import Screen
 from django_plaxqueue.client import health, stats
 from django_plaxqueue.client.health import Problem
-from django_plaxqueue.store import rollups
-from django_plaxqueue.store.stats import activity
+from django_plaxqueue.store.queries import rollups
+from django_plaxqueue.store.queries.stats import activity
 
 #: How many problems of one kind are spelled out: at first, and when asked for all.
 SHOWN = (3, 500)

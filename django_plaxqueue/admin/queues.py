@@ -17,7 +17,7 @@ from django_plaxqueue.client import health, stats
 from django_plaxqueue.client.primitive import get_primitive
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store import rollups
+from django_plaxqueue.store.queries import rollups
 from django_plaxqueue.templatetags.plaxqueue import local
 from django_plaxqueue.values import scalars
 

@@ -26,10 +26,10 @@ from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.stats import scope_of
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
-from django_plaxqueue.store import scopes
-from django_plaxqueue.store.browse import Found
-from django_plaxqueue.store.database import connection_for, table, write_alias
-from django_plaxqueue.store.scopes import Scope
+from django_plaxqueue.store.db.database import connection_for, table, write_alias
+from django_plaxqueue.store.queries import scopes
+from django_plaxqueue.store.queries.browse import Found
+from django_plaxqueue.store.queries.scopes import Scope
 from django_plaxqueue.store.statements import acting_as
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.scalars import DEFAULT_NAME

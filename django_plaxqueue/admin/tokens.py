@@ -12,7 +12,7 @@ from django_plaxqueue.admin.primitives import NameForm
 from django_plaxqueue.admin.screen import Screen
 from django_plaxqueue.client import tokens
 from django_plaxqueue.errors import NotFound
-from django_plaxqueue.store.database import table
+from django_plaxqueue.store.db.database import table
 from django_plaxqueue.values import scalars
 
 

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.checks import CheckMessage, Error
 from django.utils import timezone
 
-from django_plaxqueue.backend import audience, registry, results
+from django_plaxqueue.backend import listeners, registry, results
 from django_plaxqueue.backend.framework import (
     AnyResult,
     AnyTask,
@@ -22,7 +22,7 @@ from django_plaxqueue.backend.running import Tasks
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import InvalidArgument, NotFound, PlaxQueueError
-from django_plaxqueue.store import read
+from django_plaxqueue.store.queries import read
 from django_plaxqueue.task_tools import Call, options_of
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
@@ -84,7 +84,7 @@ class PlaxQueueBackend(BaseTaskBackend):
                 raise
         sent = queue.send_rows(rows)
         twins = self._read([id for id, duplicate in sent if duplicate])
-        heard = audience.hears_enqueues()
+        heard = listeners.hears_enqueues()
         for position, (id, duplicate) in enumerate(sent):
             result = results.update(fresh[position], id=str(id))
             if duplicate:

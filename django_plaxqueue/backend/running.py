@@ -10,7 +10,6 @@ from weakref import WeakValueDictionary
 from django.dispatch import receiver
 
 from django_plaxqueue.backend import registry, results
-from django_plaxqueue.backend.audience import hears_runs, unlogged
 from django_plaxqueue.backend.framework import (
     AnyResult,
     AnyTask,
@@ -19,6 +18,7 @@ from django_plaxqueue.backend.framework import (
     normalize_json,
     signals,
 )
+from django_plaxqueue.backend.listeners import hears_runs, unlogged
 from django_plaxqueue.signals import job_dead
 from django_plaxqueue.task_tools import options_of
 from django_plaxqueue.values.records import Record

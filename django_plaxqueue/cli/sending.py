@@ -17,7 +17,7 @@ from django_plaxqueue.cli.console import Console, as_dict, counted
 from django_plaxqueue.cli.parsing import QUEUE, Commands, argument, queue_of
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import BodyTooLarge, InvalidArgument, PlaxQueueError
-from django_plaxqueue.store.send import Row
+from django_plaxqueue.store.jobs.insert import Row
 from django_plaxqueue.values import bodies
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
 

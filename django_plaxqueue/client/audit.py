@@ -9,8 +9,8 @@ from django.db.models import BooleanField, Max, Q
 from django.db.models.expressions import RawSQL
 
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store.database import models, table, write_alias
-from django_plaxqueue.store.read import read_cursor
+from django_plaxqueue.store.db.database import models, table, write_alias
+from django_plaxqueue.store.queries.read import read_cursor
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.records import Page
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE

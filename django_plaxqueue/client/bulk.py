@@ -8,11 +8,12 @@ from typing import Any
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.selection import BATCH, Selection
-from django_plaxqueue.store import browse, primitives
-from django_plaxqueue.store.browse import Match
-from django_plaxqueue.store.mend import Mend, Step
+from django_plaxqueue.store import primitives
+from django_plaxqueue.store.jobs.actions import OperatorAction, Step
 from django_plaxqueue.store.primitives import Place
-from django_plaxqueue.store.scopes import Named
+from django_plaxqueue.store.queries import browse
+from django_plaxqueue.store.queries.browse import Match
+from django_plaxqueue.store.queries.scopes import Named
 from django_plaxqueue.values.durations import Duration
 
 #: A primitive's id, a queue, and the place inside it; None for a queue that has been dealt with.
@@ -30,7 +31,7 @@ class Bulk:
         return browse.count_finished(self.match, self.before)
 
     def steps(
-        self, action: Mend, start: Position | None = None, spread: Duration | None = None
+        self, action: OperatorAction, start: Position | None = None, spread: Duration | None = None
     ) -> Iterator[tuple[Step, Position]]:
         """Do one batch at a time. The caller may stop after any, and go on from its position."""
         for place, selection in self._selections(start):

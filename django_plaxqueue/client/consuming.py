@@ -9,9 +9,9 @@ from django_plaxqueue.client.receiving import Jobs, Receiving, settle_all, wait_
 from django_plaxqueue.client.twins import clean_up, shared
 from django_plaxqueue.client.waiting import POLL, Stop
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store import leases
-from django_plaxqueue.store.claim import Request
-from django_plaxqueue.store.settle import Outcome
+from django_plaxqueue.store.jobs import leases
+from django_plaxqueue.store.jobs.claim import Request
+from django_plaxqueue.store.jobs.settle import Outcome
 from django_plaxqueue.values.durations import Duration
 
 

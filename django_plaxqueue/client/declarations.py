@@ -9,7 +9,7 @@ from typing import Any, Literal
 from django_plaxqueue import conf
 from django_plaxqueue.client.queue import Queue, get_queue
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store.database import write_alias
+from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.values import bodies, messages, scalars
 from django_plaxqueue.values import cron as timings
 from django_plaxqueue.values.durations import Duration

@@ -12,9 +12,9 @@ from django_plaxqueue import conf
 from django_plaxqueue.client.schedules import ScheduleInfo, list_schedules
 from django_plaxqueue.client.stats import scope_of, survey
 from django_plaxqueue.client.workers import WorkerInfo, list_workers
-from django_plaxqueue.store import rollups, scopes, stats
-from django_plaxqueue.store.scopes import Scope
-from django_plaxqueue.store.stats import Standing
+from django_plaxqueue.store.queries import rollups, scopes, stats
+from django_plaxqueue.store.queries.scopes import Scope
+from django_plaxqueue.store.queries.stats import Standing
 from django_plaxqueue.values import scalars
 
 #: The kinds of problem, the most pressing first.

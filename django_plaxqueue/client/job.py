@@ -9,8 +9,8 @@ from typing import Any
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.settling import Settling, encode_progress
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store import claim
-from django_plaxqueue.store.claim import AT, Row
+from django_plaxqueue.store.jobs import claim
+from django_plaxqueue.store.jobs.claim import AT, Row
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import receipts
 from django_plaxqueue.values.bodies import Codec

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from django_plaxqueue.errors import NotFound
 from django_plaxqueue.store import primitives
-from django_plaxqueue.store.database import write_alias
+from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
 

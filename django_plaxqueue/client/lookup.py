@@ -1,8 +1,8 @@
 """Finding a job when only its id is known."""
 
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store import read
-from django_plaxqueue.store.database import write_alias
+from django_plaxqueue.store.db.database import write_alias
+from django_plaxqueue.store.queries import read
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.records import Record
 

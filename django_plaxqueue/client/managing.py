@@ -10,10 +10,11 @@ from django_plaxqueue.client.base import QueueBase
 from django_plaxqueue.client.selection import Selection
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound
-from django_plaxqueue.store import limits, mend, read
-from django_plaxqueue.store.limits import QueueSettings
-from django_plaxqueue.store.read import Count
-from django_plaxqueue.store.send import Sent
+from django_plaxqueue.store.jobs import actions, limits
+from django_plaxqueue.store.jobs.insert import Sent
+from django_plaxqueue.store.jobs.limits import QueueSettings
+from django_plaxqueue.store.queries import read
+from django_plaxqueue.store.queries.read import Count
 from django_plaxqueue.values import bodies, durations, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.limits import parse as parse_limits
@@ -96,7 +97,7 @@ class Managing(QueueBase):
     def replay_archived(self, archived_id: int) -> Sent:
         """Send an archived job again as a new one, without keys. The archive keeps its row."""
         id = scalars.row_id(archived_id, "archived_id")
-        if job_id := mend.replay_archived(self._address(), id):
+        if job_id := actions.replay_archived(self._address(), id):
             return Sent(job_id)
         raise NotFound(f"The archive of queue {self.name} has no entry {id}.")
 
@@ -136,9 +137,11 @@ class Managing(QueueBase):
     aconfigure = twin(configure)
     asettings = twin(settings)
 
-    def _mend(self, action: mend.Mend, job_id: int, statuses: tuple[str, ...], **options: Any) -> None:
+    def _mend(
+        self, action: actions.OperatorAction, job_id: int, statuses: tuple[str, ...], **options: Any
+    ) -> None:
         id, address = scalars.row_id(job_id), self._address()
-        while not (step := mend.one(address, action, id, statuses, **options)).changed:
+        while not (step := actions.one(address, action, id, statuses, **options)).changed:
             if step.skipped:
                 raise AlreadyExists(f"Job {id} was not requeued: another job now holds its dedupe_key.")
             status = read.get(read.in_queue(address), id).status

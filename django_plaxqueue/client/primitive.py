@@ -10,11 +10,12 @@ from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.topics import Topics
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store import census, primitives, read, snapshots
-from django_plaxqueue.store.census import QueueStats
-from django_plaxqueue.store.database import write_alias
+from django_plaxqueue.store import primitives, snapshots
+from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.store.primitives import Place, PrimitiveInfo
-from django_plaxqueue.store.read import Count
+from django_plaxqueue.store.queries import counts, read
+from django_plaxqueue.store.queries.counts import QueueStats
+from django_plaxqueue.store.queries.read import Count
 from django_plaxqueue.store.snapshots import RestorePreview, SnapshotInfo
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.bodies import Codec
@@ -80,7 +81,7 @@ class Primitive:
     def queues(self) -> list[QueueStats]:
         """Exact counts for each queue that has jobs or settings, by name."""
         place = self._place()
-        return census.queues(place, conf.settings().queues if place.primitive == DEFAULT_PRIMITIVE else ())
+        return counts.queues(place, conf.settings().queues if place.primitive == DEFAULT_PRIMITIVE else ())
 
     def count(self, queue: str | None = None) -> Count:
         """How many jobs a receive could get now, and how many are leased, in one queue or in all."""

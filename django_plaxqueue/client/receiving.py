@@ -13,10 +13,10 @@ from django_plaxqueue.client.job import ID, TOKEN, ReceivedJob
 from django_plaxqueue.client.settling import describe
 from django_plaxqueue.client.twins import clean_up, shared
 from django_plaxqueue.client.waiting import NotYet, Stop, Timer, await_for, wait_for
-from django_plaxqueue.store import rollups
-from django_plaxqueue.store.claim import Request, claim
-from django_plaxqueue.store.database import in_transaction
-from django_plaxqueue.store.settle import Action, Outcome, settle
+from django_plaxqueue.store.db.database import in_transaction
+from django_plaxqueue.store.jobs.claim import Request, claim
+from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
+from django_plaxqueue.store.queries import rollups
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration

@@ -17,12 +17,13 @@ from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.sending import encode_meta
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import NotFound, Paused, PlaxQueueError
-from django_plaxqueue.store import read, schedule_sets
+from django_plaxqueue.store import schedule_sets
 from django_plaxqueue.store import schedules as store
-from django_plaxqueue.store.database import transaction, write_alias
+from django_plaxqueue.store.db.database import transaction, write_alias
+from django_plaxqueue.store.jobs.insert import Sent
+from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.schedule_sets import Candidate
 from django_plaxqueue.store.schedules import Stored
-from django_plaxqueue.store.send import Sent
 from django_plaxqueue.store.statements import acting_as
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.cron import LATE, Timing

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store import mend
-from django_plaxqueue.store.mend import Mend, Step
+from django_plaxqueue.store.jobs import actions
+from django_plaxqueue.store.jobs.actions import OperatorAction, Step
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration
@@ -36,20 +36,25 @@ class Selection:
         return self._finish("discard")
 
     def step(
-        self, action: Mend, after: str | None = None, *, limit: int = BATCH, spread: Duration | None = None
+        self,
+        action: OperatorAction,
+        after: str | None = None,
+        *,
+        limit: int = BATCH,
+        spread: Duration | None = None,
     ) -> Step:
         """Do one batch of a requeue, discard or purge, for a caller that shows progress."""
         scalars.choice(action, "action", ("requeue", "discard", "purge"))
         seconds = 0.0 if spread is None else durations.with_unit(spread, "spread")
         limit = scalars.whole(limit, "limit", 1, 100_000)
-        return mend.batch(self._address, action, self._jobs, limit, after, spread=seconds)
+        return actions.batch(self._address, action, self._jobs, limit, after, spread=seconds)
 
     acount = twin(count)
     arequeue = twin(requeue)
     adiscard = twin(discard)
     astep = twin(step)
 
-    def _finish(self, action: Mend, spread: Any = None) -> int:
+    def _finish(self, action: OperatorAction, spread: Any = None) -> int:
         step = self.step(action, spread=spread)
         total = step.changed
         while step.next:

@@ -8,8 +8,8 @@ from django_plaxqueue import conf
 from django_plaxqueue.client.base import QueueBase
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
-from django_plaxqueue.store import send as store
-from django_plaxqueue.store.send import Row, Sent
+from django_plaxqueue.store.jobs import insert as store
+from django_plaxqueue.store.jobs.insert import Row, Sent
 from django_plaxqueue.values import bodies, messages
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message

@@ -8,8 +8,8 @@ from django_plaxqueue import conf
 from django_plaxqueue.client.base import QueueBase
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument, LeaseExpired, PlaxQueueError, ReceiptMismatch
-from django_plaxqueue.store import leases
-from django_plaxqueue.store.settle import Action, Outcome, settle
+from django_plaxqueue.store.jobs import leases
+from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import bodies, durations, scalars
 from django_plaxqueue.values.durations import Duration

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import UUID
 
-from django_plaxqueue.store import rollups, stats
-from django_plaxqueue.store.database import write_alias
-from django_plaxqueue.store.scopes import Named, Scope
-from django_plaxqueue.store.stats import Standing, Totals
+from django_plaxqueue.store.db.database import write_alias
+from django_plaxqueue.store.queries import rollups, stats
+from django_plaxqueue.store.queries.scopes import Named, Scope
+from django_plaxqueue.store.queries.stats import Standing, Totals
 from django_plaxqueue.values import scalars
 
 CAP = 10_000

@@ -20,9 +20,9 @@ from django_plaxqueue.client.receiving import (
 from django_plaxqueue.client.settling import describe
 from django_plaxqueue.client.twins import shared
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store.claim import AT, Request
-from django_plaxqueue.store.database import is_conflict, transaction
-from django_plaxqueue.store.settle import KEEP_PLACE
+from django_plaxqueue.store.db.database import is_conflict, transaction
+from django_plaxqueue.store.jobs.claim import AT, Request
+from django_plaxqueue.store.jobs.settle import KEEP_PLACE
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.durations import Duration

@@ -9,7 +9,7 @@ from django.views.decorators.debug import sensitive_variables
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument, NotFound, Unauthorized
 from django_plaxqueue.store import tokens as store
-from django_plaxqueue.store.database import write_alias
+from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.store.tokens import TokenRecord as TokenRecord
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration

@@ -6,8 +6,9 @@ from django_plaxqueue import conf
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.sending import encode_meta
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store import primitives, send
+from django_plaxqueue.store import primitives
 from django_plaxqueue.store import topics as store
+from django_plaxqueue.store.jobs import insert
 from django_plaxqueue.store.primitives import Place
 from django_plaxqueue.store.topics import SubscriptionInfo
 from django_plaxqueue.values import bodies, messages, scalars
@@ -53,7 +54,7 @@ class Topics:
         """Send {"topic", "from", "body"} to each subscribed queue, as part of the caller's transaction."""
         scalars.name(topic, "topic")
         given = messages.options(Message(body, delay=delay, priority=priority, max_attempts=max_attempts))
-        options = {**send.DEFAULTS, "delay": 0.0, **given, "meta": encode_meta(meta)}
+        options = {**insert.DEFAULTS, "delay": 0.0, **given, "meta": encode_meta(meta)}
         text = bodies.encode(body, conf.settings().max_body_bytes)
         return self._locator.call(
             "", lambda at: Published(store.publish(Place(at.using, at.primitive), topic, text, options))

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from asgiref.sync import AsyncToSync, SyncToAsync, sync_to_async
 from django.db import connections
 
-from django_plaxqueue.store.connections import looks_broken
+from django_plaxqueue.store.db.connections import looks_broken
 
 P = ParamSpec("P")
 R = TypeVar("R")

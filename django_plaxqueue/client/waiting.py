@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Protocol, TypeVar, runtime_checkable
 
 from django_plaxqueue.signals import wait_started
-from django_plaxqueue.store.database import models
-from django_plaxqueue.store.listener import Watch, watching
-from django_plaxqueue.store.notify import QUIET, STREAM
+from django_plaxqueue.store.db.database import models
+from django_plaxqueue.store.db.listener import Watch, watching
+from django_plaxqueue.store.db.notify import QUIET, STREAM
 from django_plaxqueue.store.statements import Address
 
 T = TypeVar("T")

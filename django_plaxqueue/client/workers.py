@@ -7,7 +7,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store.database import models, table, write_alias
+from django_plaxqueue.store.db.database import models, table, write_alias
 from django_plaxqueue.store.workers import ALIVE
 
 

@@ -14,8 +14,9 @@ import psycopg
 from django.db import OperationalError
 
 from django_plaxqueue.errors import AlreadyExists, Busy, InvalidArgument, NotFound
-from django_plaxqueue.store import notify, read
-from django_plaxqueue.store.database import compiled, execute, models, transaction
+from django_plaxqueue.store.db import notify
+from django_plaxqueue.store.db.database import compiled, execute, models, transaction
+from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import (
     LOCK_KEY,
     PRIMITIVE,

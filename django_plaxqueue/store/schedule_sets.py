@@ -8,7 +8,7 @@ declares it has started since the newer one was stored, and the newer one's proc
 from datetime import datetime
 from typing import NamedTuple
 
-from django_plaxqueue.store.database import execute
+from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.statements import NOW
 
 

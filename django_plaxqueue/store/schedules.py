@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from django_plaxqueue.store.database import connection_for, execute, transaction
+from django_plaxqueue.store.db.database import connection_for, execute, transaction
 from django_plaxqueue.store.schedule_sets import TOUCH, WINS, Candidate
 from django_plaxqueue.store.statements import NOW, actor, audited, from_now
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from django_plaxqueue.errors import AlreadyExists, NotFound
-from django_plaxqueue.store import primitives, read
-from django_plaxqueue.store.database import execute, models, table, transaction
+from django_plaxqueue.store import primitives
+from django_plaxqueue.store.db.database import execute, models, table, transaction
+from django_plaxqueue.store.jobs.insert import HOLDERS
+from django_plaxqueue.store.jobs.settle import UNLEASE
 from django_plaxqueue.store.primitives import MINE, Place, PrimitiveInfo, locked, owns_job, record
-from django_plaxqueue.store.send import HOLDERS
-from django_plaxqueue.store.settle import UNLEASE
+from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import LOCK_KEY, NOW, PRIMITIVE, array, audited
 from django_plaxqueue.values.scalars import site_time
 

@@ -1,6 +1,6 @@
 """For a site's tests: ageing everything that is stored, which is as good as moving the clock on."""
 
-from django_plaxqueue.store.database import execute
+from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.schedules import CLOCK
 
 _SPAN = "%(seconds)s::float8 * interval '1 second'"

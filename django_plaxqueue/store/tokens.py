@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django_plaxqueue.store.database import execute
+from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.statements import NOW, actor, audited, from_now
 from django_plaxqueue.values.scalars import site_time
 

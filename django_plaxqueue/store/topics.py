@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django_plaxqueue.store import notify
-from django_plaxqueue.store.commits import after_commit
-from django_plaxqueue.store.database import execute, models, table
+from django_plaxqueue.store.db import notify
+from django_plaxqueue.store.db.commits import after_commit
+from django_plaxqueue.store.db.database import execute, models, table
 from django_plaxqueue.store.primitives import Place, locked
 from django_plaxqueue.store.statements import (
     HERE,

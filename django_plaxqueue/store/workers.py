@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django_plaxqueue.store.database import execute
+from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.statements import NOW
 
 #: A worker reports this often. It counts as alive for ALIVE seconds, and its row goes after FORGOTTEN.

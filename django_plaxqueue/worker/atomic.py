@@ -12,10 +12,10 @@ from django.db.transaction import atomic
 from django_plaxqueue.client.job import TOKEN
 from django_plaxqueue.client.settling import encode_result
 from django_plaxqueue.errors import ReceiptMismatch
-from django_plaxqueue.store import leases
-from django_plaxqueue.store.claim import AT
-from django_plaxqueue.store.database import is_conflict
-from django_plaxqueue.store.settle import Outcome, settle
+from django_plaxqueue.store.db.database import is_conflict
+from django_plaxqueue.store.jobs import leases
+from django_plaxqueue.store.jobs.claim import AT
+from django_plaxqueue.store.jobs.settle import Outcome, settle
 from django_plaxqueue.worker.desk import Desk, Jobs
 from django_plaxqueue.worker.handlers import ON_SUCCESS, Handler
 

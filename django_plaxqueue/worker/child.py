@@ -17,9 +17,9 @@ import django
 from django.conf import settings
 
 from django_plaxqueue.errors import NotFound, Paused
-from django_plaxqueue.store.claim import AT, Request, claim, held_by
-from django_plaxqueue.store.listener import Watch, watching
-from django_plaxqueue.store.settle import Outcome, settle
+from django_plaxqueue.store.db.listener import Watch, watching
+from django_plaxqueue.store.jobs.claim import AT, Request, claim, held_by
+from django_plaxqueue.store.jobs.settle import Outcome, settle
 from django_plaxqueue.store.statements import actor
 from django_plaxqueue.values.scalars import MAX_BATCH
 from django_plaxqueue.worker.bell import Bell

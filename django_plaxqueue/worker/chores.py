@@ -8,7 +8,8 @@ from time import monotonic
 
 from django_plaxqueue import conf
 from django_plaxqueue.client import schedules
-from django_plaxqueue.store import rollups, sweep
+from django_plaxqueue.store.jobs import retention
+from django_plaxqueue.store.queries import rollups
 from django_plaxqueue.worker.link import Link, Unreachable
 
 logger = logging.getLogger("django_plaxqueue")
@@ -22,8 +23,8 @@ def tidy(using: str) -> Iterator[None]:
     """One round of upkeep, a batch at a time."""
     rollups.roll_up(using)
     yield
-    yield from sweep.expire(using, conf.settings().retention)
-    yield from sweep.remove_orphans(using)
+    yield from retention.expire(using, conf.settings().retention)
+    yield from retention.remove_orphans(using)
 
 
 class Chores:

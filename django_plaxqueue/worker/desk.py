@@ -14,10 +14,10 @@ from django.db import connections
 from django_plaxqueue import conf
 from django_plaxqueue.client.job import ID, PROGRESS_EVERY, TOKEN
 from django_plaxqueue.errors import ReceiptMismatch
-from django_plaxqueue.store import leases
-from django_plaxqueue.store.claim import AT, Row
-from django_plaxqueue.store.database import in_test
-from django_plaxqueue.store.settle import Action, Outcome, settle
+from django_plaxqueue.store.db.database import in_test
+from django_plaxqueue.store.jobs import leases
+from django_plaxqueue.store.jobs.claim import AT, Row
+from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.values.records import UNKNOWN_TASK
 from django_plaxqueue.values.scalars import MAX_BATCH, storable
 from django_plaxqueue.worker.bell import Bell

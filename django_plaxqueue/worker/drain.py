@@ -19,9 +19,9 @@ from django_plaxqueue.client.receiving import require_no_transaction
 from django_plaxqueue.client.taking import UNSEEN_LEASE
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import NotFound, Paused
-from django_plaxqueue.store import due
-from django_plaxqueue.store.claim import Request, claim
-from django_plaxqueue.store.database import in_test, write_alias
+from django_plaxqueue.store.db.database import in_test, write_alias
+from django_plaxqueue.store.jobs import due
+from django_plaxqueue.store.jobs.claim import Request, claim
 from django_plaxqueue.store.statements import actor
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration

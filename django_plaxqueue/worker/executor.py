@@ -14,8 +14,8 @@ from asgiref.sync import sync_to_async
 
 from django_plaxqueue.client.job import ID, TOKEN
 from django_plaxqueue.client.settling import describe, encode_result
-from django_plaxqueue.store.claim import AT, Row
-from django_plaxqueue.store.settle import Action, Outcome
+from django_plaxqueue.store.jobs.claim import AT, Row
+from django_plaxqueue.store.jobs.settle import Action, Outcome
 from django_plaxqueue.values import durations
 from django_plaxqueue.worker.atomic import NotTheHandlersFault, run_atomically
 from django_plaxqueue.worker.board import ENDED, SUCCEEDED, WAITING

@@ -14,7 +14,7 @@ from django_plaxqueue import conf
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.queue import Queue, get_queue
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store.settle import Action
+from django_plaxqueue.store.jobs.settle import Action
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.bodies import Codec
 from django_plaxqueue.values.durations import Duration

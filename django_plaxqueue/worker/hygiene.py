@@ -8,7 +8,7 @@ from django.db import Error, connections
 from django.db.transaction import TransactionManagementError
 from psycopg.pq import TransactionStatus
 
-from django_plaxqueue.store.connections import looks_broken
+from django_plaxqueue.store.db.connections import looks_broken
 from django_plaxqueue.worker.link import Link, cut
 
 #: A connection that has been idle this long may have been dropped by a firewall, without a word.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from django_plaxqueue.client.job import ReceivedJob
 from django_plaxqueue.client.settling import Settling
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store.claim import Row
+from django_plaxqueue.store.jobs.claim import Row
 from django_plaxqueue.worker.routes import Route
 
 if TYPE_CHECKING:

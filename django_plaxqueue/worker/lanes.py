@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from time import monotonic
 
 from django_plaxqueue.client.job import BODY
-from django_plaxqueue.store import due, notify
-from django_plaxqueue.store.claim import AT, Claim, Request, Row
+from django_plaxqueue.store.db import notify
+from django_plaxqueue.store.jobs import due
+from django_plaxqueue.store.jobs.claim import AT, Claim, Request, Row
 from django_plaxqueue.values.scalars import MAX_BATCH
 from django_plaxqueue.worker.routes import Route, Routes
 

@@ -14,8 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 import psycopg
 from django.db import InterfaceError, InternalError, OperationalError, connections
 
-from django_plaxqueue.store import session
-from django_plaxqueue.store.connections import dedicated
+from django_plaxqueue.store.db.connections import dedicated, reconnect
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,14 +25,6 @@ logger = logging.getLogger("django_plaxqueue")
 DEADLINE = 10.0
 #: While the database stays away, the log says so this often.
 COMPLAIN_EVERY = 60.0
-
-# Only where the session is ours alone. These make every plan an index scan that stays good
-# as the table grows, so it can be prepared once. The last frees the locks of a frozen worker.
-SESSION = """
-    SET jit = off; SET enable_seqscan = off; SET enable_bitmapscan = off;
-    SET plan_cache_mode = force_generic_plan; SET lock_timeout = '5s';
-    SET default_transaction_isolation = 'read committed';
-    SET idle_in_transaction_session_timeout = '15s'"""
 
 
 class Unreachable(Exception):
@@ -50,7 +41,6 @@ class Link:
 
     def __init__(self, using: str, on_silence: Callable[[], None] = lambda: None) -> None:
         self.connection = connections[using] = dedicated(using)
-        self.connection.settings_dict["OPTIONS"].setdefault("target_session_attrs", "read-write")
         self.connection.execute_wrappers.append(self._statement)
         self.on_silence, self.patience, self.cut_at, self.failures = on_silence, DEADLINE, math.inf, 0
         self.complain_at = self.connected_at = 0.0
@@ -82,15 +72,9 @@ class Link:
         self.connection.close()
 
     def _connect(self) -> None:
-        self.connection.close()
         self.connected_at = time.monotonic()
-        self.connection.ensure_connection()
         self.cut_at = time.monotonic() + self.patience
-        if session.start_preparing(self.connection):
-            raw = self.connection.connection
-            with self.connection.wrap_database_errors:
-                raw.execute(SESSION)
-            raw.prepare_threshold, session.of(raw).steady = 0, True
+        reconnect(self.connection)
 
     def _failed(self, error: Exception) -> None:
         self.cut_at = math.inf

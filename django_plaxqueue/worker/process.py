@@ -12,8 +12,8 @@ from django.db import connections
 
 from django_plaxqueue import conf
 from django_plaxqueue.client.job import ID, TOKEN
-from django_plaxqueue.store.claim import AT, Row, held_by
-from django_plaxqueue.store.settle import Action, Outcome, settle
+from django_plaxqueue.store.jobs.claim import AT, Row, held_by
+from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values.records import WORKER_DIED
 from django_plaxqueue.values.scalars import MAX_BATCH

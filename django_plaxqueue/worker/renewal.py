@@ -3,7 +3,7 @@
 import math
 import time
 
-from django_plaxqueue.store import leases
+from django_plaxqueue.store.jobs import leases
 from django_plaxqueue.worker.board import WAITING, Board
 
 #: How often to look at a board.

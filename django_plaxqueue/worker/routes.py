@@ -6,8 +6,8 @@ from uuid import UUID
 
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store.database import models, table
-from django_plaxqueue.store.due import Due
+from django_plaxqueue.store.db.database import models, table
+from django_plaxqueue.store.jobs.due import Due
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
 from django_plaxqueue.worker.handlers import Handler, TaskSource, registry

@@ -11,7 +11,7 @@ from django_plaxqueue import Message, create_primitive, get_queue, models
 from django_plaxqueue.client import health
 from django_plaxqueue.client.health import problems
 from django_plaxqueue.client.stats import depths, totals
-from django_plaxqueue.store import rollups
+from django_plaxqueue.store.queries import rollups
 from django_plaxqueue.values.records import UNKNOWN_TASK
 from tests.admin.support import add_schedule, add_worker, age, finish, kill, links, text, url
 

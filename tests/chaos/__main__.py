@@ -15,7 +15,7 @@ from tests.worker.harness import APPS, Fleet
 from tests.worker.proxy import Proxy
 
 #: Any receipt now settles its job.
-NO_FENCE = {"django_plaxqueue.store.settle.FENCE": "job.id = given.id"}
+NO_FENCE = {"django_plaxqueue.store.jobs.settle.FENCE": "job.id = given.id"}
 
 
 def parse():

@@ -7,7 +7,7 @@ from django.db import connection
 
 from django_plaxqueue import get_queue
 from django_plaxqueue.signals import job_dead
-from django_plaxqueue.store import rollups
+from django_plaxqueue.store.queries import rollups
 from tests.client.helpers import Session, connected
 
 

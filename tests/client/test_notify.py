@@ -6,7 +6,7 @@ import pytest
 
 from django_plaxqueue import get_primitive
 from django_plaxqueue.client import waiting
-from django_plaxqueue.store import notify
+from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 

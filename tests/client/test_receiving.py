@@ -12,8 +12,8 @@ from django.db import transaction
 from django_plaxqueue import Message, create_primitive, get_queue
 from django_plaxqueue.errors import LeaseExpired, NotFound, ReceiptMismatch
 from django_plaxqueue.signals import claim_attempted, job_dead
-from django_plaxqueue.store import leases
-from django_plaxqueue.store.settle import Outcome
+from django_plaxqueue.store.jobs import leases
+from django_plaxqueue.store.jobs.settle import Outcome
 from tests.client.helpers import bodies, connected, fill, ids, leased, now, pass_time, sql
 
 #: Each way to use a receipt, with the arguments that it needs.

@@ -7,7 +7,7 @@ from django.db import transaction
 from django_plaxqueue import Message, acting_as, create_primitive, get_primitive, get_queue
 from django_plaxqueue.errors import InvalidArgument, NotFound
 from django_plaxqueue.models import AuditEntry
-from django_plaxqueue.store import send
+from django_plaxqueue.store.jobs import insert
 from tests.client.helpers import bodies, fill, ids, leased, now, pass_time, sql
 
 
@@ -119,7 +119,7 @@ def test_empty_batch(queue):
 
 @pytest.mark.parametrize("keyed", [False, True])
 def test_batch_of_several_statements_is_delivered_in_order(queue, monkeypatch, keyed):
-    monkeypatch.setattr(send, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(insert, "CHUNK_ROWS", 2)
     sent = queue.send_batch(Message(n, idempotency_key=9 - n if keyed else None) for n in range(7))
     jobs = queue.receive(10)
     assert (bodies(jobs), ids(jobs)) == (list(range(7)), ids(sent))
@@ -127,7 +127,7 @@ def test_batch_of_several_statements_is_delivered_in_order(queue, monkeypatch, k
 
 @pytest.mark.parametrize("keyed", [False, True])
 def test_batch_is_undone_when_its_last_statement_fails(live, monkeypatch, keyed):
-    monkeypatch.setattr(send, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(insert, "CHUNK_ROWS", 2)
     sql("ALTER TABLE plaxqueue_job ADD CONSTRAINT not_four CHECK (body::text <> '4')")
     try:
         with pytest.raises(Exception, match="not_four"):

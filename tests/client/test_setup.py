@@ -8,7 +8,7 @@ from django.db import connection, transaction
 from django.test import TestCase, TransactionTestCase
 
 from django_plaxqueue import Message, get_queue
-from django_plaxqueue.store.session import PREPARE_AFTER
+from django_plaxqueue.store.db.session import PREPARE_AFTER
 from tests.client.helpers import bodies, leased, sql
 
 

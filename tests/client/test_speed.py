@@ -7,8 +7,8 @@ import pytest
 from django.db import connection
 
 from django_plaxqueue import Message, create_primitive, get_primitive, get_queue
-from django_plaxqueue.store import session
-from django_plaxqueue.store.database import execute
+from django_plaxqueue.store.db import session
+from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 from tests.client.helpers import bodies, fill, sql, statements
 

@@ -16,7 +16,7 @@ from django_plaxqueue.client import twins, waiting
 from django_plaxqueue.client.selection import Selection
 from django_plaxqueue.errors import Paused, ReceiptMismatch
 from django_plaxqueue.signals import claim_attempted, wait_started
-from django_plaxqueue.store import listener
+from django_plaxqueue.store.db import listener
 from tests.client.helpers import (
     PATIENCE,
     before_statement,

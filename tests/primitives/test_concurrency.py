@@ -9,7 +9,7 @@ from django.db import connection, transaction
 
 from django_plaxqueue import Message, create_primitive, models
 from django_plaxqueue.errors import Busy, NotFound, ReceiptMismatch
-from django_plaxqueue.store import keys
+from django_plaxqueue.store.jobs import admission
 from tests.primitives.helpers import drained, fill, rows, start_script, waiting_for_locks
 from tests.waiting import wait_until
 
@@ -53,7 +53,7 @@ def test_a_kept_job_waits_behind_the_restored_holder_of_its_concurrency_key(in_t
 
     def send_and_admit():
         queue.send("kept", concurrency_key="k")
-        keys.admit(queue.locator.address("mail"))
+        admission.admit(queue.locator.address("mail"))
 
     with left_open(send_and_admit):
         restoring = in_thread(jobs.restore, "s", wait="1m")

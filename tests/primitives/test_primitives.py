@@ -13,7 +13,7 @@ from django_plaxqueue import Message, create_primitive, get_primitive, get_queue
 from django_plaxqueue.client.topics import Topics
 from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound, Paused
 from django_plaxqueue.models import AuditEntry, Primitive
-from django_plaxqueue.store.rollups import roll_up
+from django_plaxqueue.store.queries.rollups import roll_up
 from tests.primitives.helpers import fill, rows, start_script
 
 pytestmark = pytest.mark.django_db

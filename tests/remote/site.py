@@ -8,7 +8,7 @@ from django.urls import include, path
 from django.utils.deprecation import MiddlewareMixin
 
 from django_plaxqueue.remote import inputs
-from django_plaxqueue.store import listener
+from django_plaxqueue.store.db import listener
 
 
 @login_not_required

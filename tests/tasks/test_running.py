@@ -8,7 +8,7 @@ from django_plaxqueue import drain, get_queue
 from django_plaxqueue.backend import results
 from django_plaxqueue.backend.framework import signals
 from django_plaxqueue.errors import LeaseExpired
-from django_plaxqueue.store.claim import Request, claim
+from django_plaxqueue.store.jobs.claim import Request, claim
 from django_plaxqueue.testing import advance
 from tests.tasks import declared
 from tests.tasks.declared import aecho, afail, calls, echo, fail, flaky

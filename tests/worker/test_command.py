@@ -204,7 +204,8 @@ def test_retention_and_orphans(fleet):
     retention = {"done": "1d", "dead": "7d", "archive": "3d", "audit": "30d"}
 
     fleet.burst(
-        settings={"PLAXQUEUE": {"RETENTION": retention}}, patch={"django_plaxqueue.store.sweep.BATCH": 10}
+        settings={"PLAXQUEUE": {"RETENTION": retention}},
+        patch={"django_plaxqueue.store.jobs.retention.BATCH": 10},
     )
 
     assert set(Job.objects.filter(concurrency_key=None).values_list("id", flat=True)) == kept

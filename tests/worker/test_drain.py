@@ -19,7 +19,7 @@ from django_plaxqueue import adrain, create_primitive, current_job, drain, get_q
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.models import Job
 from django_plaxqueue.signals import job_dead
-from django_plaxqueue.store import leases
+from django_plaxqueue.store.jobs import leases
 from django_plaxqueue.worker.drain import Drained
 from tests.client.helpers import statements
 from tests.waiting import wait_until

@@ -12,8 +12,8 @@ from psycopg.errors import UndefinedTable
 
 from django_plaxqueue.cli import (
     access,
+    actions,
     jobs,
-    mending,
     monitoring,
     primitives,
     queues,
@@ -27,7 +27,7 @@ from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.statements import acting_as
 
 SUBJECTS = (
-    *(subject.commands for subject in (sending, jobs, mending, queues, monitoring)),
+    *(subject.commands for subject in (sending, jobs, actions, queues, monitoring)),
     *(subject.commands for subject in (primitives, topics, schedules)),
     access.tokens,
     access.commands,

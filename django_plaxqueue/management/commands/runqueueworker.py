@@ -15,8 +15,8 @@ from django.utils import autoreload
 
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
-from django_plaxqueue.store import due
-from django_plaxqueue.store.database import connection_for, write_alias
+from django_plaxqueue.store.db.database import connection_for, write_alias
+from django_plaxqueue.store.jobs import due
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.worker.handlers import lease_seconds
 from django_plaxqueue.worker.options import Options

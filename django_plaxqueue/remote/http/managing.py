@@ -10,7 +10,7 @@ from django_plaxqueue.errors import Forbidden
 from django_plaxqueue.remote import inputs
 from django_plaxqueue.remote.http.api import QUEUE, Call, route
 from django_plaxqueue.remote.outputs import Empty, SentJob
-from django_plaxqueue.store.limits import QueueSettings
+from django_plaxqueue.store.jobs.limits import QueueSettings
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.records import ArchivedRecord, Page, Record
 

@@ -14,7 +14,7 @@ from django_plaxqueue.errors import NotFound
 from django_plaxqueue.remote import require_extra
 from django_plaxqueue.remote.access import Access
 from django_plaxqueue.remote.http.api import Call, route
-from django_plaxqueue.store.stats import Totals
+from django_plaxqueue.store.queries.stats import Totals
 
 if TYPE_CHECKING:
     from prometheus_client import Metric

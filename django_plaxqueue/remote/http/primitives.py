@@ -14,8 +14,8 @@ from django_plaxqueue.remote.http.api import PRIMITIVE, QUEUE, Call, route
 from django_plaxqueue.remote.http.managing import Changed, Count
 from django_plaxqueue.remote.inputs import Name
 from django_plaxqueue.remote.outputs import Empty, Items, Published
-from django_plaxqueue.store.census import QueueStats
 from django_plaxqueue.store.primitives import PrimitiveInfo
+from django_plaxqueue.store.queries.counts import QueueStats
 from django_plaxqueue.store.snapshots import RestorePreview, SnapshotInfo
 from django_plaxqueue.store.topics import SubscriptionInfo
 from django_plaxqueue.values.records import Page

@@ -14,8 +14,8 @@ from django_plaxqueue.errors import InvalidArgument, NotFound
 from django_plaxqueue.remote import inputs
 from django_plaxqueue.remote.access import Access
 from django_plaxqueue.remote.outputs import DeliveredJob, Empty, Items, Published, SentJob, delivered
-from django_plaxqueue.store.census import QueueStats
 from django_plaxqueue.store.primitives import PrimitiveInfo
+from django_plaxqueue.store.queries.counts import QueueStats
 from django_plaxqueue.values.records import Page, Record
 
 Function = TypeVar("Function", bound=Callable[..., Any])

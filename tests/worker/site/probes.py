@@ -11,7 +11,7 @@ from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
 from django_plaxqueue.signals import job_dead
-from django_plaxqueue.store import due
+from django_plaxqueue.store.jobs import due
 from tests.worker.journal import Journal
 
 journal = Journal(os.environ["TEST_JOURNAL"])

@@ -11,7 +11,7 @@ from django_plaxqueue.client.managing import FINISHED
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.selection import Selection
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store.mend import Mend
+from django_plaxqueue.store.jobs.actions import OperatorAction
 
 commands = Commands()
 
@@ -100,7 +100,7 @@ def _select(queue: Queue, status: str, options: Namespace) -> Selection:
     return queue.select(status, **{name: value for name, value in given.items() if value is not None})
 
 
-def _remove(console: Console, queue: Queue, status: str, action: Mend, options: Namespace) -> int:
+def _remove(console: Console, queue: Queue, status: str, action: OperatorAction, options: Namespace) -> int:
     selection = _select(queue, status, options)
     if console.interactive and (count := selection.count()):
         console.confirm(f"This deletes {counted(count, f'{status} job')} from {queue.name}.")
@@ -108,7 +108,7 @@ def _remove(console: Console, queue: Queue, status: str, action: Mend, options: 
 
 
 def _in_batches(
-    console: Console, selection: Selection, action: Mend, spread: str | None = None
+    console: Console, selection: Selection, action: OperatorAction, spread: str | None = None
 ) -> tuple[int, int]:
     """How many jobs were changed, and how many were skipped."""
     skipped, after = 0, None

@@ -9,8 +9,8 @@ from datetime import datetime
 from typing import NamedTuple, TypeAlias
 from uuid import UUID
 
-from django_plaxqueue.store.commits import after_commit
-from django_plaxqueue.store.database import execute
+from django_plaxqueue.store.db.commits import after_commit
+from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.statements import NOW, Address, from_now
 
 OUTCOMES = ("done", "retry", "dead", "lost", "unknown")

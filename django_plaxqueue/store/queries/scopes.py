@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.db import transaction
 
-from django_plaxqueue.store.database import connection_for, execute
+from django_plaxqueue.store.db.database import connection_for, execute
 from django_plaxqueue.store.statements import first_of_each
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from datetime import UTC, timedelta
 
-from django_plaxqueue.store import due, mend, read
-from django_plaxqueue.store.database import compiled, execute
+from django_plaxqueue.store.db.database import compiled, execute
+from django_plaxqueue.store.jobs import actions, due
+from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import HERE, NOW, Address, actor, audit, first_of_each, from_now
 
 BATCH = 5000
@@ -49,7 +50,7 @@ def _expire_jobs(using: str, status: str, age: float) -> Iterator[None]:
     for primitive, queue, now in execute(using, sql, {"age": age}):
         address, cutoff = Address(using, primitive, queue), now.astimezone(UTC) - timedelta(seconds=age)
         jobs, after = read.in_queue(address).filter(status=status, completed_at__lt=cutoff), None
-        while after := mend.batch(address, "purge", jobs, BATCH, after).next:
+        while after := actions.batch(address, "purge", jobs, BATCH, after).next:
             yield
         yield
 

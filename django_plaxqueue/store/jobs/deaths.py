@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from django.db import DatabaseError, connections
 
 from django_plaxqueue.signals import job_dead
-from django_plaxqueue.store.database import in_transaction, models
-from django_plaxqueue.store.read import records
+from django_plaxqueue.store.db.database import in_transaction, models
+from django_plaxqueue.store.queries.read import records
 from django_plaxqueue.store.statements import Address
 
 logger = logging.getLogger("django_plaxqueue")

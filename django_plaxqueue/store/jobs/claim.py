@@ -11,9 +11,9 @@ from django.db.models.expressions import RawSQL
 
 from django_plaxqueue import conf
 from django_plaxqueue.signals import claim_attempted
-from django_plaxqueue.store import keys, limits
-from django_plaxqueue.store.database import compiled, execute, in_transaction, models, table, transaction
-from django_plaxqueue.store.settle import EXPIRED, reclaim
+from django_plaxqueue.store.db.database import compiled, execute, in_transaction, models, table, transaction
+from django_plaxqueue.store.jobs import admission, limits
+from django_plaxqueue.store.jobs.settle import EXPIRED, reclaim
 from django_plaxqueue.store.statements import (
     HELD,
     HERE,
@@ -65,7 +65,7 @@ _TAKE = f"status = 'done', completed_at = {NOW}"
 _CHECKS = {
     "expired": f"(SELECT true {EXPIRED} LIMIT 1)",
     "held": HELD,
-    "keys": f"(SELECT true {keys.DUE_CHECKS} LIMIT 1)",
+    "keys": f"(SELECT true {admission.DUE_CHECKS} LIMIT 1)",
     "limited": "%(limited)s OR jsonb_strip_nulls(limits) <> '{}'",
 }
 
@@ -110,7 +110,7 @@ def claim(address: Address, request: Request) -> Claim:
         if found.blocker == "expired":
             reclaim(address)
         else:
-            keys.admit(address, request.count if in_transaction(address.using) else None)
+            admission.admit(address, request.count if in_transaction(address.using) else None)
         found = _claim(address, request, request.count, skip)
     if found.blocker == "limited":
         found = _claim_within_limits(address, request)

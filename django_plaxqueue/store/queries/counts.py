@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from django_plaxqueue.store import read
-from django_plaxqueue.store.database import compiled, execute
+from django_plaxqueue.store.db.database import compiled, execute
 from django_plaxqueue.store.primitives import MINE, Place
+from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import HELD, NOW
 from django_plaxqueue.values.scalars import STATUSES, site_time
 

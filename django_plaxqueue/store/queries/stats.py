@@ -5,10 +5,20 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django_plaxqueue import conf
-from django_plaxqueue.store import rollups
-from django_plaxqueue.store.database import execute
-from django_plaxqueue.store.rollups import ASKED, asked
-from django_plaxqueue.store.scopes import IN_LINE, LANES, RANK, RANKS, SCOPE, Named, Scope, probe, queues_of
+from django_plaxqueue.store.db.database import execute
+from django_plaxqueue.store.queries import rollups
+from django_plaxqueue.store.queries.rollups import ASKED, asked
+from django_plaxqueue.store.queries.scopes import (
+    IN_LINE,
+    LANES,
+    RANK,
+    RANKS,
+    SCOPE,
+    Named,
+    Scope,
+    probe,
+    queues_of,
+)
 from django_plaxqueue.store.statements import HELD, NOW, from_now
 from django_plaxqueue.values.records import CANCELLED, UNKNOWN_TASK
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE

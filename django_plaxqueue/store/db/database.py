@@ -11,7 +11,7 @@ from django.db import DEFAULT_DB_ALIAS, OperationalError, connections, router
 from django.db.transaction import atomic
 from django.utils.functional import SimpleLazyObject
 
-from django_plaxqueue.store import session
+from django_plaxqueue.store.db import session
 
 if TYPE_CHECKING:
     from django.db.models import QuerySet

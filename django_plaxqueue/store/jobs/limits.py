@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from django_plaxqueue import conf
-from django_plaxqueue.store import notify
-from django_plaxqueue.store.database import execute
+from django_plaxqueue.store.db import notify
+from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.statements import HELD, HERE, NOW, PRIMITIVE, QUEUE, Address, audited, from_now
 from django_plaxqueue.values import limits
 from django_plaxqueue.values.scalars import site_time

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from django.db import IntegrityError
 
-from django_plaxqueue.store import notify
-from django_plaxqueue.store.database import connection_for, execute, transaction
+from django_plaxqueue.store.db import notify
+from django_plaxqueue.store.db.database import connection_for, execute, transaction
 from django_plaxqueue.store.statements import (
     HERE,
     NOW,

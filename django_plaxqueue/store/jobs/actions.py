@@ -7,10 +7,11 @@ from django.db import IntegrityError
 from django.db.models.expressions import RawSQL
 
 from django_plaxqueue.errors import AlreadyExists
-from django_plaxqueue.store import notify, read
-from django_plaxqueue.store.database import compiled, execute, transaction
-from django_plaxqueue.store.deaths import announce
-from django_plaxqueue.store.settle import UNLEASE
+from django_plaxqueue.store.db import notify
+from django_plaxqueue.store.db.database import compiled, execute, transaction
+from django_plaxqueue.store.jobs.deaths import announce
+from django_plaxqueue.store.jobs.settle import UNLEASE
+from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import (
     HERE,
     NOW,
@@ -30,7 +31,7 @@ from django_plaxqueue.values.records import CANCELLED
 if TYPE_CHECKING:
     from django_plaxqueue.models.job import JobQuerySet
 
-Mend = Literal["requeue", "discard", "purge", "cancel"]
+OperatorAction = Literal["requeue", "discard", "purge", "cancel"]
 
 RACES = 5
 
@@ -98,8 +99,8 @@ class Step(NamedTuple):
     next: str | None
 
 
-def one(address: Address, action: Mend, id: int, statuses: tuple[str, ...], **options: Any) -> Step:
-    """Mend one job if it has one of the statuses, after any transaction that is changing it."""
+def one(address: Address, action: OperatorAction, id: int, statuses: tuple[str, ...], **options: Any) -> Step:
+    """Change one job if it has one of the statuses, after any transaction that is changing it."""
     picked = read.in_queue(address).filter(id=id, status__in=statuses).select_for_update()
     step = _apply(address, action, _ONE[action], picked, 1, **options)
     if step.changed and action == "cancel":
@@ -108,9 +109,14 @@ def one(address: Address, action: Mend, id: int, statuses: tuple[str, ...], **op
 
 
 def batch(
-    address: Address, action: Mend, finished: "JobQuerySet", limit: int, after: str | None, **options: Any
+    address: Address,
+    action: OperatorAction,
+    finished: "JobQuerySet",
+    limit: int,
+    after: str | None,
+    **options: Any,
 ) -> Step:
-    """Mend the next `limit` of some done or dead jobs. Those that someone else has locked are theirs."""
+    """Change the next `limit` of some done or dead jobs. Those that someone else has locked are theirs."""
     if after is not None:
         finished = read.past(finished, "completed_at", *read.read_cursor(after, 2))
     picked = finished.order_by("completed_at", "id").select_for_update(skip_locked=True)
@@ -119,7 +125,7 @@ def batch(
 
 def _apply(
     address: Address,
-    action: Mend,
+    action: OperatorAction,
     change: str,
     picked: "JobQuerySet",
     limit: int,

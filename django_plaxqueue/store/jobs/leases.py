@@ -6,9 +6,9 @@ from typing import Literal
 
 from psycopg import IsolationLevel
 
-from django_plaxqueue.store import session
-from django_plaxqueue.store.database import connection_for, execute
-from django_plaxqueue.store.settle import FENCE, Outcome, shows
+from django_plaxqueue.store.db import session
+from django_plaxqueue.store.db.database import connection_for, execute
+from django_plaxqueue.store.jobs.settle import FENCE, Outcome, shows
 from django_plaxqueue.store.statements import HERE, NOW, SHARE_LOCK, Address, array, from_now
 
 #: How long to trust that a connection is at read committed. Asking is an eighth of a quick atomic job.

@@ -13,7 +13,7 @@ from django.db.models.functions import Now
 from django.db.models.lookups import GreaterThan
 
 from django_plaxqueue.errors import InvalidArgument, NotFound
-from django_plaxqueue.store.database import compiled, execute, models, table
+from django_plaxqueue.store.db.database import compiled, execute, models, table
 from django_plaxqueue.store.statements import Address, array
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.records import RECORD_FIELDS, ArchivedRecord, Page, Record

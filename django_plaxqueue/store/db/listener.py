@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import psycopg
 
 from django_plaxqueue import conf
-from django_plaxqueue.store.connections import dedicated
-from django_plaxqueue.store.notify import CHANNEL
+from django_plaxqueue.store.db.connections import dedicated
+from django_plaxqueue.store.db.notify import CHANNEL
 from django_plaxqueue.store.statements import Address
 
 logger = logging.getLogger("django_plaxqueue")

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 
 from django.db import IntegrityError
 
-from django_plaxqueue.store.database import connection_for, execute, transaction
+from django_plaxqueue.store.db.database import connection_for, execute, transaction
 from django_plaxqueue.store.statements import HERE, NOW, TRY_SHARE_LOCK, Address
 from django_plaxqueue.values.scalars import MAX_BATCH
 

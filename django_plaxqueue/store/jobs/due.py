@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from uuid import UUID
 
-from django_plaxqueue.store.database import execute
+from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.statements import NOW, first_of_each
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
 

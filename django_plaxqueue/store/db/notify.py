@@ -5,8 +5,8 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from django_plaxqueue import conf
-from django_plaxqueue.store.commits import after_commit
-from django_plaxqueue.store.database import execute
+from django_plaxqueue.store.db.commits import after_commit
+from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.statements import Address
 
 CHANNEL = "plaxqueue"

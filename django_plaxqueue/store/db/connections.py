@@ -5,9 +5,18 @@ from typing import Any
 
 from psycopg.pq import TransactionStatus
 
-from django_plaxqueue.store.database import connection_for
+from django_plaxqueue.store.db import session
+from django_plaxqueue.store.db.database import connection_for
 
 TIMEOUTS = {"connect_timeout": 5, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+
+# Only where the session is ours alone. These make every plan an index scan that stays good
+# as the table grows, so it can be prepared once. The last frees the locks of a frozen worker.
+SESSION = """
+    SET jit = off; SET enable_seqscan = off; SET enable_bitmapscan = off;
+    SET plan_cache_mode = force_generic_plan; SET lock_timeout = '5s';
+    SET default_transaction_isolation = 'read committed';
+    SET idle_in_transaction_session_timeout = '15s'"""
 
 
 def dedicated(using: str) -> Any:
@@ -18,6 +27,18 @@ def dedicated(using: str) -> Any:
     options.pop("isolation_level", None)
     connection.settings_dict["AUTOCOMMIT"] = True
     return connection
+
+
+def reconnect(connection: Any) -> None:
+    """Open a dedicated connection afresh, to a writable server, set up for a worker's own statements."""
+    connection.close()
+    connection.settings_dict["OPTIONS"].setdefault("target_session_attrs", "read-write")
+    connection.ensure_connection()
+    if session.start_preparing(connection):
+        raw = connection.connection
+        with connection.wrap_database_errors:
+            raw.execute(SESSION)
+        raw.prepare_threshold, session.of(raw).steady = 0, True
 
 
 def looks_broken(connection: Any) -> bool:

@@ -9,9 +9,9 @@ from uuid import UUID
 from django.db.models import TextField
 from django.db.models.functions import Cast
 
-from django_plaxqueue.store import read
-from django_plaxqueue.store.database import execute
-from django_plaxqueue.store.scopes import (
+from django_plaxqueue.store.db.database import execute
+from django_plaxqueue.store.queries import read
+from django_plaxqueue.store.queries.scopes import (
     IN_LINE,
     JOBS,
     LANES,

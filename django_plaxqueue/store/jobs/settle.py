@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal, TypeAlias
 
-from django_plaxqueue.store import notify
-from django_plaxqueue.store.database import execute
-from django_plaxqueue.store.deaths import announce
+from django_plaxqueue.store.db import notify
+from django_plaxqueue.store.db.database import execute
+from django_plaxqueue.store.jobs.deaths import announce
 from django_plaxqueue.store.statements import (
     HERE,
     NOW,

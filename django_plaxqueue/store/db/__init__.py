@@ -1,0 +1,1 @@
+"""Connections, and running statements on them."""

@@ -1,0 +1,1 @@
+"""Listings, counts and metrics."""
