@@ -39,7 +39,7 @@ def create_token(
     record = store.create(
         write_alias(using),
         _digest(secret),
-        None if expires_in is None else durations.positive(expires_in, "expires_in"),
+        None if expires_in is None else durations.seconds(expires_in, "expires_in", positive=True),
         name=group if name is None else scalars.name(name, "token"),
         group=group,
         scopes=[scope for scope in SCOPES if scope in chosen],

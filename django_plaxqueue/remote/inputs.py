@@ -4,7 +4,7 @@ These models check shapes and describe the fields. The client checks the values,
 their messages are the same as in Python.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
@@ -25,10 +25,28 @@ def _time(value: object) -> object:
     return datetime.fromisoformat(value) if isinstance(value, str) else value
 
 
+def _milliseconds(value: object) -> object:
+    """In JSON a number is milliseconds. The client, which takes no bare number, refuses any other value."""
+    if type(value) in (int, float) and 0 < value <= durations.LONGEST * 1000:  # type: ignore[operator]
+        return f"{value:f}ms"
+    return value
+
+
+def _lease(value: object) -> object:
+    if type(value) in (int, float) and 0 < value < 1000:  # type: ignore[operator]
+        raise ValueError(f"{value} would be milliseconds. Write '{value}s', or '{value}ms' if you mean that")
+    return value
+
+
 _UNITS = r"^([0-9]+(\.[0-9]+)? ?[a-z]+ ?)+$"
 Name = Annotated[str, _described("string", pattern=r"^[A-Za-z0-9_-]{1,80}$")]
-Duration = Annotated[Any, _described(["string", "number"], pattern=_UNITS, minimum=0)]
-OptionalDuration = Annotated[Any, _described(["string", "number", "null"], pattern=_UNITS, minimum=0)]
+Duration = Annotated[
+    Any, BeforeValidator(_milliseconds), _described(["string", "number"], pattern=_UNITS, minimum=0)
+]
+OptionalDuration = Annotated[
+    Any, BeforeValidator(_milliseconds), _described(["string", "number", "null"], pattern=_UNITS, minimum=0)
+]
+Lease = Annotated[Duration, BeforeValidator(_lease)]
 DurationWithUnit = Annotated[str, _described("string", pattern=_UNITS)]
 Key = Annotated[Any, _described(["string", "integer", "null"], minLength=1, maxLength=scalars.MAX_KEY)]
 Status = Annotated[str, _described("string", enum=list(scalars.STATUSES))]
@@ -78,15 +96,15 @@ class Take(Input):
     wait: Duration = 0
     """How long to wait for a job if there is none: text such as '10s', or milliseconds. At most 20s."""
 
-    def wait_seconds(self) -> float:
+    def checked_wait(self) -> timedelta:
         seconds = durations.seconds(self.wait, "wait")
         if seconds > MAX_WAIT:
             raise InvalidArgument(f"wait is at most {MAX_WAIT}s. To wait longer, ask again.")
-        return seconds
+        return timedelta(seconds=seconds)
 
 
 class Receive(Take):
-    lease: Duration = "30s"
+    lease: Lease = "30s"
     """How long the jobs are yours. One that is not settled by then is delivered again."""
 
 
@@ -108,7 +126,7 @@ class DeadLetterOptions(Input):
 
 
 class HeartbeatOptions(Input):
-    extend: OptionalDuration = None
+    extend: Annotated[OptionalDuration, BeforeValidator(_lease)] = None
     """End the lease this long from now, such as '10m'. By default its first length."""
 
 

@@ -2,12 +2,12 @@
 
 import re
 from datetime import timedelta
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.values.scalars import show
 
-Duration: TypeAlias = timedelta | str | int | float
+Duration: TypeAlias = timedelta | str | Literal[0]
 
 LONGEST = 100 * 365 * 86_400
 _UNITS = {
@@ -26,45 +26,35 @@ _PART = re.compile(r"\s*([0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*([A-Za-z]+)\s*")
 _EXAMPLES = "such as '250ms', '30s', '5m', '1h30m' or '7d'"
 
 
-def seconds(value: object, what: str) -> float:
-    """A timedelta, text with units, or a number of milliseconds."""
+def seconds(value: object, what: str, *, positive: bool = False) -> float:
+    """The length of a timedelta, of text with units, or of 0. `what` names the argument in errors."""
     if isinstance(value, timedelta):
         length = value.total_seconds()
     elif isinstance(value, str):
         length = _parse(value, what)
-    elif isinstance(value, int | float) and not isinstance(value, bool):
-        length = min(max(value, -1), LONGEST * 2000) / 1000
-    else:
+    elif not isinstance(value, int | float) or isinstance(value, bool):
         raise InvalidArgument(f"{what} must be a timedelta or text {_EXAMPLES}, not {show(value)}.")
+    elif 0 < value <= LONGEST * 1000:
+        raise InvalidArgument(
+            f"{what} needs a unit: write '{value}s' for seconds, or '{value}ms' for milliseconds."
+        )
+    else:
+        length = value
     if not 0 <= length <= LONGEST:
         raise InvalidArgument(f"{what} must be from zero to 100 years, not {show(value)}.")
-    return length
-
-
-def with_unit(value: object, what: str) -> float:
-    """For places where seconds mistaken for milliseconds would do harm."""
-    if isinstance(value, int | float):
-        raise InvalidArgument(f"{what} needs a unit, {_EXAMPLES}: a bare {show(value)} is ambiguous.")
-    return seconds(value, what)
-
-
-def positive(value: object, what: str) -> float:
-    return _not_zero(with_unit(value, what), what)
-
-
-def lease(value: object, what: str = "lease") -> float:
-    length = seconds(value, what)
-    if isinstance(value, int | float) and length < 1:
-        raise InvalidArgument(
-            f"{what}={value} would be milliseconds: write '{value}s', or '{value}ms' if you mean that."
-        )
-    return _not_zero(length, what)
-
-
-def _not_zero(length: float, what: str) -> float:
-    if length < 0.001:
+    if positive and length < 0.001:
         raise InvalidArgument(f"{what} must be at least 1ms.")
-    return length
+    return float(length)
+
+
+with_unit = seconds
+
+
+def positive(value: object, what: str = "lease") -> float:
+    return seconds(value, what, positive=True)
+
+
+lease = positive
 
 
 def _parse(text: str, what: str) -> float:

@@ -114,6 +114,7 @@ BAD_DURATIONS = [
     [1],
     b"1s",
 ]
+BAD_DURATIONS += [300, 0.5, 86_400_000]
 BAD_DURATIONS += ["", " ", "5", "s", "5M", "1h30", "1y", "1,5h", "1e3s", "٣s", "1s\0", "1s" * 1000]
 BAD_KEYS = ["", "k" * 201, "a\0", "\ud800", 1.5, True, b"k", ["k"], 10**200, 10**5000]
 BAD_IDS = [None, -1, 2**63, 1.0, True, "abc", "1 OR 1=1", "", [10**5000]]
@@ -144,7 +145,7 @@ BAD_ARGUMENTS = {
     "send_batch Message": (lambda q, bad: q.send_batch(bad), [None, Message(1), [{"a": 1}], "ab", {"a": 1}]),
     "receive max": (lambda q, bad: q.receive(max=bad), [0, 11, None, "1", 1.0]),
     "receive MAX_RECEIVE": (lambda q, bad: q.consume(max=bad), [11]),
-    "receive lease": (lambda q, bad: q.receive(lease=bad), [*BAD_DURATIONS, None, 0, 30, 999.9, "0s"]),
+    "receive lease": (lambda q, bad: q.receive(lease=bad), [*BAD_DURATIONS, None, 0, "0s"]),
     "receive wait": (lambda q, bad: q.receive(wait=bad), BAD_DURATIONS),
     "consume wait": (lambda q, bad: q.consume(wait=bad), BAD_DURATIONS),
     "aconsume lease": (lambda q, bad: q.aconsume(lease=bad), [60]),
@@ -157,7 +158,7 @@ BAD_ARGUMENTS = {
     "ack_batch receipt": (lambda q, bad: q.ack_batch(bad), [RECEIPT, None, [RECEIPT, 1]]),
     "retry delay": (lambda q, bad: q.retry(RECEIPT, delay=bad), BAD_DURATIONS),
     "snooze delay": (lambda q, bad: q.snooze(RECEIPT, bad), [*BAD_DURATIONS, None]),
-    "heartbeat extend": (lambda q, bad: q.heartbeat(RECEIPT, bad), [*BAD_DURATIONS, 60]),
+    "heartbeat extend": (lambda q, bad: q.heartbeat(RECEIPT, bad), [*BAD_DURATIONS, 0]),
     "progress numbers": (lambda q, bad: q.progress(RECEIPT, bad), [-1, "1", None, float("nan"), 10**5000]),
     "get job_id": (lambda q, bad: q.get(bad), BAD_IDS),
     "requeue job_id": (lambda q, bad: q.requeue(bad), BAD_IDS),
@@ -171,7 +172,7 @@ BAD_ARGUMENTS = {
     "ready after": (lambda q, bad: q.jobs("ready", after=bad), [*BAD_CURSORS, "-40000_1_1"]),
     "archived after": (lambda q, bad: q.archived(after=bad), BAD_CURSORS),
     "purge status": (lambda q, bad: q.purge(bad), ["ready", "leased", None]),
-    "purge older_than": (lambda q, bad: q.purge("done", older_than=bad), [*BAD_DURATIONS, 7, 0, 86_400_000]),
+    "purge older_than": (lambda q, bad: q.purge("done", older_than=bad), BAD_DURATIONS),
     "select id": (lambda q, bad: q.select("dead", ids=bad), ["123", b"1", 5, [None]]),
     "hold duration": (lambda q, bad: q.hold(bad), BAD_DURATIONS),
     "configure max_in_flight": (lambda q, bad: q.configure(max_in_flight=bad), [0, -1, "1", 1.5]),
@@ -196,11 +197,17 @@ def test_bad_argument_is_named_and_refused_before_any_sql(queue, case):
     [
         *[("250ms", 0.25), ("30s", 30), ("5m", 300), ("1h", 3600), ("7d", 604_800), ("0s", 0)],
         *[("1h30m", 5400), ("1.5h", 5400), ("5 min", 300), (" 1 hour 30 Minutes ", 5400), ("2H", 7200)],
-        *[(1500, 1.5), (0.5, 0.0005), (0, 0), (timedelta(days=1), 86_400)],
+        *[(0, 0), (0.0, 0), (timedelta(days=1), 86_400)],
     ],
 )
 def test_duration(value, seconds):
     assert durations.seconds(value, "delay") == seconds
+
+
+@pytest.mark.parametrize("number", [300, 1.5])
+def test_a_bare_number_is_refused_with_both_spellings(queue, number):
+    with pytest.raises(InvalidArgument, match=f"delay needs a unit.*'{number}s'.*'{number}ms'"):
+        queue.send(1, delay=number)
 
 
 def test_a_message_shows_an_ordinary_value_whole():
@@ -214,11 +221,11 @@ UNITS = {"ms": "milliseconds", "s": "seconds", "m": "minutes", "h": "hours", "d"
 @given(
     st.dictionaries(st.sampled_from(list(UNITS)), st.decimals(0, 9999, places=2), min_size=1), st.booleans()
 )
-def test_text_timedelta_and_milliseconds_agree(parts, spaced):
+def test_text_and_timedelta_agree(parts, spaced):
     gap = " " if spaced else ""
     text = gap.join(f"{number}{gap}{unit}" for unit, number in parts.items())
     length = timedelta(**{UNITS[unit]: float(number) for unit, number in parts.items()})
-    for form in (text, length, length / timedelta(milliseconds=1)):
+    for form in (text, length):
         assert durations.seconds(form, "delay") == pytest.approx(length.total_seconds(), abs=1e-5)
 
 

@@ -184,7 +184,11 @@ def test_notification_follows_the_commit_and_holds_no_body(session, settings, no
 
 def test_wait_ends_empty_and_no_sooner_than_asked(queue):
     start = time.monotonic()
-    assert (queue.receive(wait="50ms"), queue.take(wait=50), queue.process(len, wait=50)) == ([], [], None)
+    assert (queue.receive(wait="50ms"), queue.take(wait="50ms"), queue.process(len, wait="50ms")) == (
+        [],
+        [],
+        None,
+    )
     assert time.monotonic() - start >= 0.15
 
 

@@ -190,6 +190,8 @@ BAD_REQUESTS = [
     ("receive", '{"wait": null}', "wait"),
     ("receive", '{"max": 11}', "1 to 10"),
     ("receive", '{"lease": 30}', "'30s'"),
+    ("heartbeat", '{"receipt": "r", "extend": 60}', "'60s'"),
+    ("send", '{"body": 1, "delay": -5}', "from zero"),
     ("take", '{"max": 1001}', "1 to 1000"),
     ("purge", '{"status": "done", "older_than": 7}', "older_than"),
 ]
@@ -281,3 +283,14 @@ def test_an_error_report_does_not_hold_the_token(db, client, statement):
     report = ExceptionReporter(response.wsgi_request, *response.exc_info).get_traceback_html()
     assert "a bug" in report
     assert headers["Authorization"][-40:] not in report
+
+
+def test_a_number_is_milliseconds(http):
+    queue = get_queue("emails")
+    record = queue.get(ok(http.post(f"{EMAILS}/send", json={"body": 1, "delay": 90_000.5}))["id"])
+    assert (record.run_at - record.created_at).total_seconds() == 90.0005
+    queue.send(2)
+    [job] = ok(http.post(f"{EMAILS}/receive", json={"lease": 5000, "wait": 1}))["data"]
+    ok(http.post(f"{EMAILS}/heartbeat", json={"receipt": job["receipt"], "extend": 5000}))
+    ok(http.post(f"{EMAILS}/snooze", json={"receipt": job["receipt"], "delay": 60_000}))
+    ok(http.post(f"{EMAILS}/hold", json={"duration": 60_000}))

@@ -90,22 +90,22 @@ def send_batch(call: Call, data: SendBatch) -> Items[SentJob]:
 @route("POST", f"{QUEUE}/receive", "consume", Items[LeasedJob], 423)
 def receive(call: Call, data: inputs.Receive = RECEIVE_DEFAULTS) -> Items[LeasedJob] | Later:
     """Lease due jobs, perhaps after waiting for some. Settle each with its receipt."""
-    queue, seconds = call.queue, data.wait_seconds()
+    queue, longest = call.queue, data.checked_wait()
 
     def leased(jobs: Jobs) -> Items[LeasedJob]:
         return Items([LeasedJob(*delivered(job), job.receipt) for job in jobs])
 
     async def wait() -> Items[LeasedJob]:
-        return leased(await long_poll(call, queue, data.max, data.lease, seconds))
+        return leased(await long_poll(call, queue, data.max, data.lease, longest))
 
     jobs = queue.receive(data.max, data.lease)
-    return leased(jobs) if jobs or not seconds else Later(wait)
+    return leased(jobs) if jobs or not longest else Later(wait)
 
 
 @route("POST", f"{QUEUE}/take", "consume", Items[DeliveredJob], 423)
 def take(call: Call, data: inputs.Take = TAKE_DEFAULTS) -> Items[DeliveredJob] | Later:
     """Get due jobs that are marked done already. If the response is lost, they are not delivered again."""
-    queue, seconds = call.queue, data.wait_seconds()
+    queue, longest = call.queue, data.checked_wait()
     count = scalars.whole(data.max, "max", 1, scalars.MAX_BATCH)
 
     def taken(jobs: Jobs) -> Items[DeliveredJob]:
@@ -113,13 +113,13 @@ def take(call: Call, data: inputs.Take = TAKE_DEFAULTS) -> Items[DeliveredJob] |
 
     async def wait() -> Items[DeliveredJob]:
         # Leased first, so that they can go back if the token has ended meanwhile.
-        jobs = await long_poll(call, queue, min(count, conf.settings().max_receive), "30s", seconds)
+        jobs = await long_poll(call, queue, min(count, conf.settings().max_receive), "30s", longest)
         with acting_as(call.actor):
             refused = await shared(partial(queue.ack_batch, [job.receipt for job in jobs]))
         return taken([job for job in jobs if job.receipt not in refused])
 
     jobs = queue.take(count)
-    return taken(jobs) if jobs or not seconds else Later(wait)
+    return taken(jobs) if jobs or not longest else Later(wait)
 
 
 @_settling("ack")

@@ -30,12 +30,12 @@ class Watch:
 _watches: defaultdict[tuple[str | None, int], Watch] = defaultdict(Watch)
 
 
-async def long_poll(call: Call, queue: Queue, count: int, lease: Duration, seconds: float) -> Jobs:
+async def long_poll(call: Call, queue: Queue, count: int, lease: Duration, wait: Duration) -> Jobs:
     """Wait for jobs. If the token ends or the caller leaves first, they go back uncharged."""
     watch = _watches[call.access.using, call.token.id]
     await release_thread()
     with acting_as(call.actor), sharing_connections():
-        poll = asyncio.ensure_future(queue.areceive(count, lease, seconds * 1000))
+        poll = asyncio.ensure_future(queue.areceive(count, lease, wait))
         try:
             while not (await asyncio.wait([poll], timeout=RECHECK))[0]:
                 if watch.ended or time.monotonic() > watch.due:
