@@ -4,9 +4,13 @@ import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import tzinfo
+from types import FrameType
 from typing import Any, Literal
 
+from django.http import HttpRequest
+
 from django_plaxqueue import conf
+from django_plaxqueue.client.job import ReceivedJob
 from django_plaxqueue.client.queue import Queue, get_queue
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.db.database import write_alias
@@ -97,6 +101,24 @@ class Declaration:
 
 
 declared: list[Declaration] = []
+_closed = False
+
+
+def close() -> None:
+    """Refuse further declarations. A worker calls it once it has loaded the site's modules."""
+    global _closed
+    _closed = True
+
+
+def _too_late(caller: FrameType | None) -> bool:
+    """Whether the call comes from a request or a job, and not from a module that one of them imports."""
+    while caller and caller.f_code.co_name != "<module>":
+        call = inspect.getargvalues(caller)
+        # isinstance() would evaluate lazy objects, such as request.user.
+        if any(issubclass(type(call.locals.get(name)), HttpRequest | ReceivedJob) for name in call.args):
+            return True
+        caller = caller.f_back
+    return _closed
 
 
 def schedule(
@@ -119,6 +141,11 @@ def schedule(
     Call it in an app's `queues` module. It makes no query, and leaves mistakes to a system check.
     """
     caller = inspect.currentframe().f_back  # type: ignore[union-attr]
+    if _too_late(caller):
+        raise InvalidArgument(
+            f"schedule({scalars.show(name)}) comes too late: workers read declarations only as they start. "
+            "Declare it in an app's queues.py, or call save_schedule() to make one at run time."
+        )
     module = caller.f_globals.get("__name__", "") if caller else ""
     declared.append(
         Declaration(

@@ -7,7 +7,8 @@ from uuid import UUID
 from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.store.queries import rollups, stats
 from django_plaxqueue.store.queries.scopes import Named, Scope
-from django_plaxqueue.store.queries.stats import Standing, Totals
+from django_plaxqueue.store.queries.stats import Standing
+from django_plaxqueue.store.queries.stats import Totals as Totals
 from django_plaxqueue.values import scalars
 
 CAP = 10_000
