@@ -25,6 +25,7 @@ from django_plaxqueue.store.statements import acting_as as acting_as
 from django_plaxqueue.task_tools import aenqueue_many as aenqueue_many
 from django_plaxqueue.task_tools import enqueue_many as enqueue_many
 from django_plaxqueue.task_tools import task_options as task_options
+from django_plaxqueue.values.job_options import job_options as job_options
 from django_plaxqueue.values.messages import Message as Message
 from django_plaxqueue.values.records import Record as Record
 from django_plaxqueue.version import VERSION

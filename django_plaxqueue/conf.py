@@ -60,14 +60,20 @@ def _instance(path: str) -> object:
         raise InvalidArgument(f"{path} must be a class that takes no arguments ({error}).") from error
 
 
+def _retention(age: object, kind: str) -> float:
+    if age == 0:  # It may be meant as "for ever", and would delete everything.
+        raise InvalidArgument(f"{kind}: write None to keep them for ever, or '0s' to keep none.")
+    return durations.seconds(age, kind)
+
+
 PARSERS: dict[str, Callable[[Any], Any]] = {
     "MAX_BODY_BYTES": lambda value: scalars.whole(value, "it", 1, 64 * 1024 * 1024),
     "MAX_RECEIVE": lambda value: scalars.whole(value, "it", 1, scalars.MAX_BATCH),
     "NOTIFY": lambda value: scalars.flag(value, "it"),
     "PREPARE": lambda value: scalars.flag(value, "it"),
-    "CANCEL_GRACE": lambda value: durations.with_unit(value, "it"),
+    "CANCEL_GRACE": lambda value: durations.seconds(value, "it"),
     "RETENTION": lambda value: {
-        kind: durations.with_unit(age, kind)
+        kind: _retention(age, kind)
         for kind, age in _mapping(value, ("done", "dead", "archive", "audit")).items()
         if age is not None
     },
@@ -101,5 +107,5 @@ def settings() -> Settings:
 
 
 @receiver(setting_changed)
-def _forget(**kwargs: Any) -> None:
+def _clear_cache(**kwargs: Any) -> None:
     settings.cache_clear()

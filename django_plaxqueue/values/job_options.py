@@ -1,0 +1,66 @@
+"""job_options(): options for every job that is sent inside a block."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import fields, replace
+from typing import Any
+
+from django_plaxqueue.values import bodies, messages, scalars
+from django_plaxqueue.values.messages import Message
+
+#: The options whose default is None. For the others, a send that passes the default looks like one that
+#: passes nothing, so an explicit argument could not always win.
+NAMES = tuple(each.name for each in fields(Message) if each.default is None)
+
+#: A job takes one option of each group, so an option overrides the rest of its group too.
+_ALTERNATIVES = ({"delay", "run_at"}, {"idempotency_key", "dedupe_key", "debounce_key"})
+
+#: For each open block, outermost first, its options merged with those of the blocks around it.
+_blocks: ContextVar[tuple[Mapping[str, Any], ...]] = ContextVar("plaxqueue_job_options", default=({},))
+
+
+class job_options:
+    """Set options of send(), such as `meta`, `delay` or a key, for each send and enqueue in the block.
+
+    Blocks nest, and None lifts an option. `meta` is merged key by key.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        for name in options:
+            scalars.choice(name, "An option of job_options()", NAMES)
+        messages.options(Message(None, **options))
+        if options.get("meta") is not None:
+            bodies.encode_meta(options["meta"])
+        self._options = options
+
+    def __enter__(self) -> None:
+        _blocks.set((*_blocks.get(), merge(current(), self._options)))
+
+    def __exit__(self, *error: object) -> None:
+        _blocks.set(_blocks.get()[:-1])
+
+
+def lifted() -> job_options:
+    """A block without the options of those around it, for running jobs as a worker would."""
+    return job_options(**dict.fromkeys(current()))
+
+
+def current() -> Mapping[str, Any]:
+    return _blocks.get()[-1]
+
+
+def merge(weaker: Mapping[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]:
+    chosen = {name for name, value in stronger.items() if value is not None}
+    overridden = {name for group in _ALTERNATIVES if group & chosen for name in group}
+    merged = {name: value for name, value in weaker.items() if name not in overridden} | dict(stronger)
+    if weaker.get("meta") and isinstance(stronger.get("meta"), dict):
+        merged["meta"] = weaker["meta"] | stronger["meta"]
+    return merged
+
+
+def apply(message: Message) -> Message:
+    """The message, with the options of the open blocks where it has none of its own."""
+    if not (options := _blocks.get()[-1]):
+        return message
+    explicit = {name: value for name in NAMES if (value := getattr(message, name)) is not None}
+    return replace(message, **merge(options, explicit))
