@@ -22,6 +22,7 @@ from django_plaxqueue.client.twins import shared
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.db.database import is_conflict, transaction
 from django_plaxqueue.store.jobs.claim import AT, Request
+from django_plaxqueue.store.jobs.leases import UNSEEN_LEASE as UNSEEN_LEASE
 from django_plaxqueue.store.jobs.settle import KEEP_PLACE
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import scalars
@@ -29,9 +30,6 @@ from django_plaxqueue.values.durations import Duration
 
 T = TypeVar("T")
 Exceptions = type[BaseException] | tuple[type[BaseException], ...]
-
-#: For jobs that a row lock protects, and whose lease nobody else ever sees.
-UNSEEN_LEASE = 365 * 86_400.0
 
 
 class Taking(Receiving):

@@ -6,6 +6,7 @@ from django_plaxqueue.models.job import Job as Job
 from django_plaxqueue.models.key_check import KeyCheck as KeyCheck
 from django_plaxqueue.models.primitive import Primitive as Primitive
 from django_plaxqueue.models.queue_state import QueueState as QueueState
+from django_plaxqueue.models.revoked_lease import RevokedLease as RevokedLease
 from django_plaxqueue.models.rollup import Rollup as Rollup
 from django_plaxqueue.models.sample import Sample as Sample
 from django_plaxqueue.models.schedule import Schedule as Schedule

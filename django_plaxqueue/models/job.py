@@ -49,6 +49,8 @@ class JobFields(InQueue):
     priority = models.SmallIntegerField(db_default=0)
     run_at = models.DateTimeField(db_default=Now())
     slot = models.DateTimeField(null=True)
+    #: The random part of a task's result id.
+    result_secret = models.TextField(null=True)
 
     idempotency_key = models.CharField(max_length=200, null=True)
     dedupe_key = models.CharField(max_length=200, null=True)

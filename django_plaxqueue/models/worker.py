@@ -21,6 +21,8 @@ class Worker(Table):
     concurrency = models.IntegerField()
     running = ListField(of="bigint")
     stopping = models.BooleanField()
+    #: It is alive, but the outcomes of its jobs are not being stored.
+    stalled = models.BooleanField(db_default=False)
     started_at = models.DateTimeField(db_default=Now())
     seen_at = models.DateTimeField(db_default=Now())
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from django_plaxqueue.errors import AlreadyExists, NotFound
 from django_plaxqueue.store import primitives
 from django_plaxqueue.store.db.database import execute, models, table, transaction
+from django_plaxqueue.store.jobs import revoked
 from django_plaxqueue.store.jobs.insert import HOLDERS
 from django_plaxqueue.store.jobs.settle import UNLEASE
 from django_plaxqueue.store.primitives import MINE, Place, PrimitiveInfo, locked, owns_job, record
@@ -47,6 +48,19 @@ ADD = f"""
     ON CONFLICT DO NOTHING RETURNING id"""
 FIND = f"SELECT id FROM plaxqueue_snapshot WHERE {MINE} AND name = %(name)s"
 REMOVE = audited(f"DELETE FROM plaxqueue_snapshot WHERE {MINE} AND name = %(name)s RETURNING id")
+
+# A worker stops a run whose job was replaced, and reports its end. Other consumers are not waited for.
+_RUNNING = f"(SELECT * FROM plaxqueue_job WHERE {MINE} AND status = 'leased' AND worker IS NOT NULL)"
+REVOKE_RUNNING = f"WITH {revoked.revoke(_RUNNING)} {revoked.FORGET}"
+WAIT_FOR_REVOKED = f"""
+    WITH taken AS (SELECT * FROM {revoked.TAKEN_KEYS}), notes AS ({revoked.notes("taken")}),
+    parked AS (
+        UPDATE plaxqueue_job AS job SET parked = true FROM taken
+        WHERE (job.concurrency_key, job.primitive_id, job.queue)
+                = (taken.concurrency_key, taken.primitive_id, taken.queue)
+            AND NOT job.parked AND job.completed_at IS NULL
+        RETURNING job.*
+    ) {revoked.notes("parked", "run_at")}"""
 
 
 def take(place: Place, name: str | None) -> SnapshotInfo:
@@ -95,8 +109,10 @@ def restore(place: Place, name: str, wait: float) -> int:
         earlier = [] if at_once else _note_present(place)
         with locked(place, alone=wait):
             snapshot = _find(place, name)
+            execute(place.using, REVOKE_RUNNING, place.params())
             replaced = primitives.remove_jobs(place) if at_once else _remove_noted(place, snapshot, earlier)
             count = _add_jobs(place, f"{_copy('plaxqueue_job', id='job_id')} FROM {_IN_SNAPSHOT}", snapshot)
+            execute(place.using, WAIT_FOR_REVOKED, place.params())
             record(place, "restore", snapshot=name, count=count, replaced=replaced)
     return count
 

@@ -8,6 +8,7 @@ _TIMES = {
     "job": ("run_at", "lease_until", "created_at", "updated_at", "started_at", "completed_at"),
     "archived_job": ("created_at", "archived_at"),
     "key_check": ("due_at",),
+    "revoked_lease": ("lease_until",),
 }
 
 

@@ -19,17 +19,18 @@ REPORT = f"""
     )
     INSERT INTO plaxqueue_worker (
         name, host, pid, version, queues, any_task, "group", primitive,
-        processes, concurrency, running, stopping
+        processes, concurrency, running, stopping, stalled
     ) VALUES (
         %(name)s, %(host)s, %(pid)s, %(version)s, %(queues)s::text[], %(any_task)s, %(group)s, %(primitive)s,
-        %(processes)s, %(concurrency)s, %(running)s::bigint[], %(stopping)s
+        %(processes)s, %(concurrency)s, %(running)s::bigint[], %(stopping)s, %(stalled)s
     )
     ON CONFLICT (name) DO UPDATE
-    SET running = excluded.running, stopping = excluded.stopping, seen_at = {NOW}"""
+    SET running = excluded.running, stopping = excluded.stopping, stalled = excluded.stalled,
+        seen_at = {NOW}"""
 
 
-def report(using: str, **fields: Any) -> None:
-    execute(using, REPORT, fields)
+def report(using: str, *, stalled: bool = False, **fields: Any) -> None:
+    execute(using, REPORT, fields | {"stalled": stalled})
 
 
 def remove(using: str, name: str) -> None:

@@ -17,9 +17,10 @@ def join(job_id: int, token: str) -> str:
     return f"{job_id}.{hashlib.sha256(f'{token}{job_id}'.encode()).hexdigest()[:32]}"
 
 
-def proof_in_sql(job_id: str, token: str) -> str:
-    """The hash that join() takes, of two SQL expressions."""
-    return f"left(encode(sha256(({token} || {job_id})::bytea), 'hex'), 32)"
+def matches_in_sql(token: str) -> str:
+    """SQL for whether the row `given` (id, token) has this token, or the proof that join() makes of it."""
+    proof = f"left(encode(sha256(({token} || given.id)::bytea), 'hex'), 32)"
+    return f"({token} = given.token OR {proof} = given.token)"
 
 
 def split(receipt: object) -> tuple[int, str] | None:

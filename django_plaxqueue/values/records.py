@@ -1,7 +1,7 @@
 """What a program sees of a stored job."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 from uuid import UUID
@@ -45,6 +45,8 @@ class Record:
     worker: str | None
     queue: str
     primitive_id: UUID
+    #: The random part of a task's result id.
+    result_secret: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         # Stored as NULL, which takes no space.
@@ -52,7 +54,7 @@ class Record:
         object.__setattr__(self, "errors", self.errors or [])
 
 
-RECORD_FIELDS = tuple(field.name for field in fields(Record))
+RECORD_FIELDS = tuple(each.name for each in fields(Record))
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ def pass_time(seconds):
     columns = ("run_at", "lease_until", "completed_at")
     sql(f"UPDATE plaxqueue_job SET {', '.join(f'{name} = {name} - {span}' for name in columns)}")
     sql(f"UPDATE plaxqueue_snapshot_job SET run_at = run_at - {span}")
+    sql(f"UPDATE plaxqueue_revoked_lease SET lease_until = lease_until - {span}")
     sql(f"UPDATE plaxqueue_key_check SET due_at = due_at - {span}")
     sql(f"""
         UPDATE plaxqueue_queue_state SET held_until = held_until - {span}, deliveries = coalesce((

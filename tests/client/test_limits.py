@@ -32,7 +32,7 @@ AFTER = {
     "delete": (lambda queue, job: job.delete(), True),
     "archive": (lambda queue, job: job.archive(), True),
     "dead_letter": (lambda queue, job: job.dead_letter("no"), True),
-    "cancel": (lambda queue, job: queue.cancel(job.id), True),
+    "cancel, and its lease ends": (lambda queue, job: (queue.cancel(job.id), pass_time(30)), True),
     "last retry": (lambda queue, job: (job.retry(0), queue.receive()[0].retry()), True),
     "last lease": (lambda queue, job: (job.retry(0), queue.receive(), pass_time(30)), True),
     "discard while waiting": (lambda queue, job: (job.retry("1h"), queue.discard(job.id)), True),

@@ -74,6 +74,8 @@ class Store:
     def __init__(self, primitive):
         self.primitive, self.queue = primitive, primitive.queue("q")
         self.jobs, self.snapshots = {}, []
+        #: By receipt: the key that a cancelled run keeps, and until when.
+        self.revoked = {}
         self.paused = self.held = self.subscribed = False
 
     def having(self, *statuses, **values):
@@ -94,6 +96,8 @@ class Store:
 
     def in_line(self, hour):
         def has_key(id, job):
+            if any(key == job.concurrency_key and until > hour for key, until in self.revoked.values()):
+                return False
             mates = self.having(*UNFINISHED, concurrency_key=job.concurrency_key)
             return id == min(mates, key=lambda mate: (not mates[mate].started, mates[mate].run_at, mate))
 
@@ -214,6 +218,8 @@ class Machine(RuleBasedStateMachine):
             with pytest.raises(ReceiptMismatch) as caught:
                 getattr(store.queue, action)(receipt, *arguments)
             assert (caught.type is LeaseExpired) == (receipt in {job.receipt, *job.lapsed})
+            if action != "heartbeat":
+                store.revoked.pop(receipt, None)
             return
         getattr(store.queue, action)(receipt, *arguments)
         match action:
@@ -260,6 +266,8 @@ class Machine(RuleBasedStateMachine):
         if action == "requeue":
             job.status, job.attempts, job.started, job.run_at = "ready", 0, False, self.due_in(0)
         elif action == "cancel":
+            if job.receipt:
+                store.revoked[job.receipt] = job.concurrency_key, job.lease_until
             job.end_lease("dead")
         else:
             del store.jobs[id]

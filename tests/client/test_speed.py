@@ -201,9 +201,10 @@ def test_a_claim_does_not_copy_large_bodies_around(queue):
     assert bodies(queue.take(100)) == [body] * 100
 
 
-def test_the_body_is_the_last_column_which_keeps_it_out_of_an_updates_wal(db):
-    last = "SELECT attname FROM pg_attribute WHERE attrelid = 'plaxqueue_job'::regclass ORDER BY attnum DESC"
-    assert sql(last)[0] == ("body",)
+def test_only_columns_that_never_change_follow_the_body_which_keeps_it_out_of_an_updates_wal(db):
+    every = "SELECT attname FROM pg_attribute WHERE attrelid = 'plaxqueue_job'::regclass ORDER BY attnum"
+    columns = [name for (name,) in sql(every)]
+    assert columns[columns.index("body") :] == ["body", "result_secret"]
 
 
 def test_a_connection_keeps_few_cursors_and_nothing_large(queue):

@@ -9,6 +9,7 @@ from django.db.models.expressions import RawSQL
 from django_plaxqueue.errors import AlreadyExists
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import compiled, execute, transaction
+from django_plaxqueue.store.jobs import revoked
 from django_plaxqueue.store.jobs.deaths import announce
 from django_plaxqueue.store.jobs.settle import UNLEASE
 from django_plaxqueue.store.queries import read
@@ -73,7 +74,8 @@ _CANCEL = f"""
             last_error = '{CANCELLED}', error_type = '{CANCELLED}'
         WHERE {_PICKED} {_RETURNING}
     ),
-    keys AS ({check_keys()}), sample AS ({sample("'dead'")})"""
+    keys AS ({check_keys()}), sample AS ({sample("'dead'")}),
+    {revoked.revoke("picked")}, forgotten AS ({revoked.FORGET})"""
 
 _ONE = {"requeue": _REQUEUE, "discard": _REMOVE, "cancel": _CANCEL}
 _MANY = {"requeue": _REQUEUE, "discard": _REMOVE_FINISHED, "purge": _REMOVE_FINISHED}
@@ -133,7 +135,8 @@ def _apply(
     spread: float = 0.0,
 ) -> Step:
     name = action if body is None else "mend"
-    columns = compiled(picked.values("id", "dedupe_key", "completed_at", place=RawSQL("ctid", ())))
+    more = revoked.COPIED.split(", ") if action == "cancel" else ()
+    columns = compiled(picked.values("id", "dedupe_key", "completed_at", *more, place=RawSQL("ctid", ())))
     sql = f"""
         WITH picked AS MATERIALIZED (
             SELECT * FROM ({columns} LIMIT (SELECT {limit})) AS picked WHERE {SHARE_LOCK} LIMIT {limit}

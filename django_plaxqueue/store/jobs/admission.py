@@ -11,12 +11,16 @@ from contextlib import nullcontext
 from django.db import IntegrityError
 
 from django_plaxqueue.store.db.database import connection_for, execute, transaction
-from django_plaxqueue.store.statements import HERE, NOW, TRY_SHARE_LOCK, Address
+from django_plaxqueue.store.jobs.revoked import TAKEN_KEYS
+from django_plaxqueue.store.statements import HERE, NOW, QUEUE, TRY_SHARE_LOCK, Address
 from django_plaxqueue.values.scalars import MAX_BATCH
 
 ROUNDS = 200
 
 DUE_CHECKS = f"FROM plaxqueue_key_check WHERE {HERE} AND due_at <= {NOW} ORDER BY due_at"
+
+# Where a few keys have all the notes there is little to admit, so a round has time to clear more of them.
+_NOTES_TO_CLEAR = f"SELECT {MAX_BATCH} * least(count(*) / greatest(count(DISTINCT key), 1), 10) FROM checks"
 
 # Notes never move, and nor do locked jobs, so they are found again by their place in the table.
 ADMIT = f"""
@@ -35,7 +39,7 @@ ADMIT = f"""
         WHERE (
             SELECT id FROM plaxqueue_job
             WHERE {HERE} AND concurrency_key = key AND NOT parked AND completed_at IS NULL
-        ) IS NULL
+        ) IS NULL AND key NOT IN (SELECT concurrency_key FROM {TAKEN_KEYS} AND queue = {QUEUE})
     ),
     admitted AS (
         UPDATE plaxqueue_job SET parked = false WHERE ctid = ANY(ARRAY(
@@ -48,7 +52,8 @@ ADMIT = f"""
     used AS (
         DELETE FROM plaxqueue_key_check WHERE ctid = ANY(ARRAY(
             SELECT ctid FROM plaxqueue_key_check
-            WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_CHECKS} LIMIT {MAX_BATCH})) AND (concurrency_key IN (
+            WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_CHECKS} LIMIT ({_NOTES_TO_CLEAR})))
+            AND (concurrency_key IN (
                 SELECT key FROM checks WHERE key NOT IN (
                     SELECT key FROM heads WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM admitted)
                 )
@@ -58,19 +63,20 @@ ADMIT = f"""
     SELECT (SELECT count(*) FROM used), (SELECT count(*) FROM admitted)"""
 
 
-def admit(address: Address, enough: int | None = None) -> None:
-    """Give free keys their next holder: all of them, or only `enough`.
+def admit(address: Address, enough: int | None = None, rounds: int = ROUNDS) -> bool:
+    """Give free keys their next holder: all of them, or only `enough`. Return whether notes may be left.
 
     What is admitted inside a transaction stays locked until it ends, so take no more than needed.
     """
     limit = enough or MAX_BATCH
     own = connection_for(address.using).get_autocommit()
     # Bounded, since producers could keep it busy for ever. The next claim goes on with what is left.
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         try:
             with nullcontext() if own else transaction(address.using):
                 [(used, admitted)] = execute(address.using, ADMIT, address.params(limit=limit))
         except IntegrityError:
             continue  # Someone else gave one of these keys a holder at the same moment.
         if used < limit or (enough and (limit := limit - admitted) <= 0):
-            return
+            return False
+    return True

@@ -3,7 +3,8 @@
 import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from enum import StrEnum
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 from django.db.models import BooleanField
@@ -11,6 +12,7 @@ from django.db.models.expressions import RawSQL
 
 from django_plaxqueue import conf
 from django_plaxqueue.signals import claim_attempted
+from django_plaxqueue.store.callbacks import run_site_code
 from django_plaxqueue.store.db.database import compiled, execute, in_transaction, models, table, transaction
 from django_plaxqueue.store.jobs import admission, limits
 from django_plaxqueue.store.jobs.settle import EXPIRED, reclaim
@@ -70,6 +72,20 @@ _CHECKS = {
 }
 
 
+class Blocker(StrEnum):
+    """Why a claim left due jobs behind."""
+
+    HELD = "held"
+    #: The primitive is being restored, or another claimer has the turn on a limited queue.
+    BUSY = "busy"
+    LIMITED = "limited"
+    #: The next job must start at once, and the request has no room for one.
+    NO_ROOM = "careful"
+    #: Expired leases or notes are left. Ask again.
+    ADMITTING = "admitting"
+    ALONE = "alone"
+
+
 @dataclass(slots=True)
 class Request:
     count: int
@@ -77,25 +93,26 @@ class Request:
     lease: float | None
     tasks: bool = False
     worker: str | None = None
-    #: How many of the jobs can start at once. The rest will wait in a prefetch.
+    #: How many of the jobs can start at once. A limited queue gives no more.
     free: int = MAX_BATCH
-    #: How many may be on their last attempt or lost before, where that is fewer than `free`.
-    careful: int | None = None
-    #: Whether the claimer would set other jobs to run beside these. None for one that is no worker.
-    busy: bool | None = None
+    #: How many of the first jobs may be on their last attempt or lost before. By default, `free`.
+    at_risk: int | None = None
     #: Look at this priority alone, and leave expired leases and keys for later.
     priority: int | None = None
     #: The row of that priority to go on from, which spares the walk over dead index entries.
     after: Row | None = None
     #: How long to wait for other claimers of a limited queue.
     patience: float = 1.0
+    #: How many batches of expired leases, and how many of notes, to deal with first.
+    admit_rounds: int = admission.ROUNDS
+    careful: int | None = None
+    busy: bool | None = None
 
 
 @dataclass(slots=True)
 class Claim:
     rows: list[Row] = field(default_factory=list)
-    #: Why due jobs were left: held, busy, limited, careful (no free seat) or alone (others are running).
-    blocker: str | None = None
+    blocker: Blocker | None = None
     #: Seconds until it is worth trying again, where that is known.
     wait: float | None = None
     limited: bool = False
@@ -104,44 +121,53 @@ class Claim:
 def claim(address: Address, request: Request) -> Claim:
     """Claim due jobs in order, after reclaiming expired leases and admitting keyed jobs."""
     skip = [] if request.priority is None else ["expired", "keys"]
-    found = _claim(address, request, request.count, skip)
-    while found.blocker in ("expired", "keys"):
-        skip.append(found.blocker)
-        if found.blocker == "expired":
-            reclaim(address)
+    more = False
+    rows, reason = _claim(address, request, request.count, skip)
+    while reason in ("expired", "keys"):
+        skip.append(reason)
+        if reason == "expired":
+            more |= all(reclaim(address) for _ in range(request.admit_rounds))
         else:
-            admission.admit(address, request.count if in_transaction(address.using) else None)
-        found = _claim(address, request, request.count, skip)
-    if found.blocker == "limited":
-        found = _claim_within_limits(address, request)
-    claim_attempted.send(models.Job, queue=address.queue, count=len(found.rows))
+            enough = request.count if in_transaction(address.using) else None
+            more |= admission.admit(address, enough, request.admit_rounds)
+        rows, reason = _claim(address, request, request.count, skip)
+    found = _claim_within_limits(address, request) if reason == Blocker.LIMITED else _result(rows, reason)
+    if more and not found.blocker:
+        found.blocker = Blocker.ADMITTING
+    if claim_attempted.has_listeners(models.Job):
+        run_site_code(partial(claim_attempted.send, models.Job, queue=address.queue, count=len(found.rows)))
     return found
+
+
+def _result(rows: list[Row], reason: str | None) -> Claim:
+    return Claim(rows, Blocker(reason) if reason else None)
 
 
 def _claim_within_limits(address: Address, request: Request) -> Claim:
     with transaction(address.using):
         if not limits.take_turn(address, request.patience):
-            return Claim(blocker="busy")
+            return Claim(blocker=Blocker.BUSY)
         allowance = limits.Allowance(address, min(request.count, request.free))
         if allowance.count <= 0:
-            return Claim(blocker="limited" if request.free else "careful", wait=allowance.wait, limited=True)
-        found = _claim(address, request, allowance.count, ["expired", "keys", "limited"])
+            blocker = Blocker.LIMITED if request.free else Blocker.NO_ROOM
+            return Claim(blocker=blocker, wait=allowance.wait, limited=True)
+        found = _result(*_claim(address, request, allowance.count, ["expired", "keys", "limited"]))
         if found.rows:
             allowance.spend(len(found.rows), found.rows[0][AT["started_at"]])
         if len(found.rows) == allowance.count < request.count:
-            found.blocker = "limited"
+            found.blocker = Blocker.LIMITED
         found.limited = True
         return found
 
 
-def _claim(address: Address, request: Request, count: int, skip: list[str]) -> Claim:
+def _claim(address: Address, request: Request, count: int, skip: list[str]) -> tuple[list[Row], str | None]:
     after = request.after
     params = address.params(
         count=count,
         lease=request.lease,
         tasks=request.tasks,
         worker=request.worker,
-        free=request.free if request.careful is None else request.careful,
+        free=next(n for n in (request.at_risk, request.careful, request.free) if n is not None),
         busy=request.busy,
         limited=any(conf.settings().queues.get(address.queue, {}).values()),
         rank=None if request.priority is None else -request.priority,
@@ -151,7 +177,7 @@ def _claim(address: Address, request: Request, count: int, skip: list[str]) -> C
     rows = execute(address.using, _statement(address.using, request.lease is None, frozenset(skip)), params)
     blocker = rows[0][-1]
     require_open(blocker, address.primitive)
-    return Claim([] if rows[0][0] is None else rows, blocker)
+    return [] if rows[0][0] is None else rows, blocker
 
 
 @cache

@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 
 from django.db import DatabaseError, connections
 
 from django_plaxqueue.signals import job_dead
+from django_plaxqueue.store.callbacks import run_site_code
 from django_plaxqueue.store.db.database import in_transaction, models
 from django_plaxqueue.store.queries.read import records
 from django_plaxqueue.store.statements import Address
+from django_plaxqueue.values.records import Record
 
 logger = logging.getLogger("django_plaxqueue")
 
@@ -18,14 +21,7 @@ def announce(address: Address, dead: Mapping[int, BaseException | None]) -> None
 
     def report() -> None:
         for job in records(models.Job.objects.using(address.using).filter(id__in=list(dead)).order_by("id")):
-            extra = {"job_id": job.id, "queue": job.queue, "task": job.task, "attempts": job.attempts}
-            logger.error(
-                "Job %s in queue %s is dead after %s attempt(s): %s",
-                *(job.id, job.queue, job.attempts, job.error_type or "dead-lettered"),
-                exc_info=dead[job.id],
-                extra=extra,
-            )
-            job_dead.send_robust(models.Job, job=job, using=address.using)
+            run_site_code(partial(_report, job, dead[job.id], address.using))
 
     if not dead:
         return
@@ -36,5 +32,20 @@ def announce(address: Address, dead: Mapping[int, BaseException | None]) -> None
     # It has committed, or no commit hook would ever run: in a TestCase, or under manual management.
     try:
         report()
-    except DatabaseError:
-        logger.exception("Jobs %s in queue %s are dead, and could not be read.", list(dead), address.queue)
+    except DatabaseError as error:
+        message = "Jobs %s in queue %s are dead, and could not be read."
+        run_site_code(partial(logger.error, message, list(dead), address.queue, exc_info=error))
+
+
+def _report(job: Record, exception: BaseException | None, using: str) -> None:
+    extra = {"job_id": job.id, "queue": job.queue, "task": job.task, "attempts": job.attempts}
+    try:
+        logger.error(
+            "Job %s in queue %s is dead after %s attempt(s): %s",
+            *(job.id, job.queue, job.attempts, job.error_type or "dead-lettered"),
+            exc_info=exception,
+            extra=extra,
+        )
+    finally:
+        # A log handler that raises must not keep the death from the receivers.
+        job_dead.send_robust(models.Job, job=job, using=using)

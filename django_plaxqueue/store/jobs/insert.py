@@ -33,6 +33,7 @@ FIELDS = {
     "body": "text",
     "meta": "json",
     "task": "text",
+    "result_secret": "text",
     "lease": "float8",
     "slot": "timestamptz",
     "delay": "float8",

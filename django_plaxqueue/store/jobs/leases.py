@@ -8,11 +8,17 @@ from psycopg import IsolationLevel
 
 from django_plaxqueue.store.db import session
 from django_plaxqueue.store.db.database import connection_for, execute
-from django_plaxqueue.store.jobs.settle import FENCE, Outcome, shows
+from django_plaxqueue.store.jobs import revoked
+from django_plaxqueue.store.jobs.revoked import Lease as Lease
+from django_plaxqueue.store.jobs.revoked import free_keys as free_keys
+from django_plaxqueue.store.jobs.settle import FENCE, Outcome
 from django_plaxqueue.store.statements import HERE, NOW, SHARE_LOCK, Address, array, from_now
+from django_plaxqueue.values.receipts import matches_in_sql
 
 #: How long to trust that a connection is at read committed. Asking is an eighth of a quick atomic job.
 ISOLATION_SECONDS = 1.0
+#: In seconds, for jobs that a row lock protects. No other transaction ever sees this lease.
+UNSEEN_LEASE = 365 * 86_400.0
 _STRICT = (IsolationLevel.REPEATABLE_READ, IsolationLevel.SERIALIZABLE)
 _ONE = "FROM (SELECT %(id)s::bigint AS id, %(token)s::text AS token) AS given"
 _CLAIMS = "unnest(%(ids)s::bigint[], %(tokens)s::text[]) AS given (id, token)"
@@ -32,14 +38,15 @@ TO_PIN = """
     WHERE %(chosen)s OR current_setting('transaction_isolation') NOT LIKE 'read%%'"""
 
 PIN = f"""
-    UPDATE plaxqueue_job SET lease_until = 'infinity' WHERE ctid = ANY(%(places)s::tid[])
+    UPDATE plaxqueue_job SET lease_until = {from_now(str(UNSEEN_LEASE))} WHERE ctid = ANY(%(places)s::tid[])
     AND ((id, token) IN (SELECT * FROM {_CLAIMS}) AND lease_until > {NOW}) IS TRUE AND {SHARE_LOCK}
     RETURNING id"""
 
 STANDING = f"""
     SELECT given.id, given.token, (
-        SELECT CASE WHEN {shows("token")} AND lease_until > {NOW} THEN 'live'
-            WHEN EXISTS (SELECT FROM unnest(token || lapsed) AS old WHERE {shows("old")}) THEN 'expired' END
+        SELECT CASE WHEN {matches_in_sql("token")} AND lease_until > {NOW} THEN 'live'
+            WHEN EXISTS (SELECT FROM unnest(token || lapsed) AS old WHERE {matches_in_sql("old")})
+            THEN 'expired' END
         FROM plaxqueue_job WHERE id = given.id AND ({HERE}) IS TRUE
     ) FROM {_CLAIMS}"""
 
@@ -59,6 +66,56 @@ RENEW = f"""
             FROM plaxqueue_job WHERE id = given.id
         ) IS NOT TRUE
     )"""
+
+_EXTEND = f"lease_until = greatest(lease_until, {from_now('lease')})"
+
+# A locked row is skipped, not waited for: the next round tries it again.
+RENEW_CLAIMS = f"""
+    WITH due AS (
+        SELECT * FROM unnest((SELECT %(due_ids)s::bigint[]), (SELECT %(due_tokens)s::text[]))
+            AS due (id, token)
+    ),
+    jobs AS (
+        UPDATE plaxqueue_job SET {_EXTEND} WHERE id = ANY(ARRAY(
+            SELECT id FROM plaxqueue_job
+            WHERE id = ANY(ARRAY(SELECT id FROM due)) AND ((id, token) IN (SELECT * FROM due)) IS TRUE
+            FOR UPDATE SKIP LOCKED
+        )) RETURNING id, token
+    ),
+    revoked AS (
+        UPDATE plaxqueue_revoked_lease SET {_EXTEND} WHERE id = ANY(ARRAY(
+            SELECT id FROM plaxqueue_revoked_lease
+            WHERE job_id = ANY(ARRAY(SELECT id FROM due)) AND ((job_id, token) IN (SELECT * FROM due)) IS TRUE
+            FOR UPDATE SKIP LOCKED
+        )) RETURNING *
+    ),
+    notes AS ({revoked.notes("revoked")})
+    SELECT 'renewed', id, token FROM jobs
+    UNION ALL SELECT 'renewed', job_id, token FROM revoked
+    UNION ALL SELECT 'lost', id, token FROM (
+        SELECT * FROM {_CLAIMS} UNION SELECT * FROM due
+    ) AS given WHERE (
+        SELECT token = given.token OR status = 'done' AND (given.token = ANY(lapsed)) IS NOT TRUE
+            AND given.token <> ALL(ARRAY(SELECT token FROM plaxqueue_revoked_lease WHERE job_id = given.id))
+        FROM plaxqueue_job WHERE id = given.id
+    ) IS NOT TRUE"""
+
+
+def renew_claims(using: str, held: Sequence[Lease], due: Sequence[Lease]) -> tuple[set[Lease], set[Lease]]:
+    """Renew the `due` leases. Return those that were renewed, and those of `held` that are lost.
+
+    A revoked lease is both: its run should stop, and keeps its concurrency key until it has.
+    """
+    params = {
+        "ids": array(id for id, _ in held),
+        "tokens": array(token for _, token in held),
+        "due_ids": array(id for id, _ in due),
+        "due_tokens": array(token for _, token in due),
+    }
+    found: dict[str, set[Lease]] = {"renewed": set(), "lost": set()}
+    for what, id, token in execute(using, RENEW_CLAIMS, params):
+        found[what].add((id, token))
+    return found["renewed"], found["lost"]
 
 
 def heartbeat(address: Address, id: int, token: str, extend: float | None) -> bool:

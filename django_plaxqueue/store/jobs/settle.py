@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.jobs.deaths import announce
+from django_plaxqueue.store.jobs.revoked import free_keys
 from django_plaxqueue.store.statements import (
     HERE,
     NOW,
@@ -20,11 +21,13 @@ from django_plaxqueue.store.statements import (
     from_now,
     sample,
 )
-from django_plaxqueue.values.receipts import proof_in_sql
-from django_plaxqueue.values.records import LEASE_EXPIRED, UNKNOWN_TASK
+from django_plaxqueue.values.receipts import matches_in_sql
+from django_plaxqueue.values.records import LEASE_EXPIRED, UNKNOWN_TASK, WORKER_DIED
 from django_plaxqueue.values.scalars import MAX_BATCH
 
-Action: TypeAlias = Literal["ack", "delete", "archive", "retry", "dead_letter", "snooze", "release", "lose"]
+Action: TypeAlias = Literal[
+    "ack", "delete", "archive", "retry", "dead_letter", "snooze", "release", "lose", "interrupt"
+]
 
 ERRORS_KEPT = 20
 TOKENS_KEPT = 50
@@ -60,6 +63,7 @@ READS: dict[Action, tuple[str, ...]] = {
     "snooze": ("delay", *_ERROR),
     "release": (),
     "lose": _ERROR,
+    "interrupt": ("delay", *_ERROR),
 }
 
 UNLEASE = f"token = NULL, lease_until = NULL, updated_at = {NOW}"
@@ -86,6 +90,8 @@ ASSIGNMENTS: dict[Action, str] = {
     "release": _UNCHARGED,
     "lose": f"""{_READY_OR_DEAD}, {_KEEP_ERROR}, lost = least(job.lost, 1000) + 1,
         lapsed = (job.token || job.lapsed)[:{TOKENS_KEPT}]""",
+    "interrupt": f"""{_UNCHARGED}, {_KEEP_ERROR.removesuffix(")")}, 'charged', false),
+        run_at = CASE WHEN given.delay >= 0 THEN {from_now("given.delay")} ELSE job.run_at END""",
 }
 #: As a retry's delay: ready at once, and in the place that the job had.
 KEEP_PLACE = -1.0
@@ -99,18 +105,14 @@ SAMPLES: dict[Action, str] = {
     "dead_letter": sample("'dead'", "wait", "run"),
     "snooze": sample(f"CASE error_type WHEN '{UNKNOWN_TASK}' THEN 'unknown' END", grouped=True),
     "lose": sample(_FAILED.format("lost"), grouped=True),
+    "interrupt": sample(f"CASE error_type WHEN '{WORKER_DIED}' THEN 'lost' ELSE 'retry' END", grouped=True),
 }
 _ARCHIVED = "primitive_id, queue, body, meta, task, priority, attempts, max_attempts, created_at"
 
 
-def shows(token: str) -> str:
-    """Whether `given` has this token, or the proof of it."""
-    return f"({token} = given.token OR {proof_in_sql('given.id', token)} = given.token)"
-
-
 # IS TRUE keeps these tests out of the planner's sight, so that it looks rows up by id alone,
 # whatever its statistics say.
-_HELD = f"job.id = given.id AND ({shows('job.token')} AND {HERE}{{}}) IS TRUE"
+_HELD = f"job.id = given.id AND ({matches_in_sql('job.token')} AND {HERE}{{}}) IS TRUE"
 FENCE = _HELD.format(f" AND job.lease_until > {NOW}")
 
 
@@ -154,7 +156,7 @@ def _settle_statement(action: Action, patient: bool) -> str:
     given = f"SELECT * FROM unnest({arrays}) AS given ({', '.join(types)})"
     # A job that never started is given back free of charge even after its lease, if nobody has reclaimed it.
     fence = _HELD.format("") if action == "release" else FENCE
-    if not patient and action in ("retry", "dead_letter", "release"):
+    if not patient and action in ("retry", "dead_letter", "release", "interrupt"):
         # A run that lost its connection may have left the row locked, until the server notices.
         fence += """ AND (job.id IN (
             SELECT id FROM plaxqueue_job WHERE id = ANY(ARRAY(SELECT id FROM given)) FOR UPDATE SKIP LOCKED
@@ -184,9 +186,12 @@ def settle(
     if dead:
         exceptions = {outcome.id: outcome.exception for outcome in outcomes}
         announce(address, {id: exceptions[id] for id in dead})
-    if keyed or (changed and action in ("retry", "snooze", "release", "lose")):
+    if keyed or (changed and action in ("retry", "snooze", "release", "lose", "interrupt")):
         notify.wake(address)
-    return set(changed or ())
+    settled = set(changed or ())
+    if len(settled) < len(outcomes):
+        free_keys(address.using, [(each.id, each.token) for each in outcomes if each.id not in settled])
+    return settled
 
 
 EXPIRED = (
@@ -201,12 +206,8 @@ RECLAIM = _statement(
 )
 
 
-def reclaim(address: Address) -> int:
-    """End the queue's expired leases, and return how many."""
-    total = 0
-    while True:
-        [(changed, dead, _)] = execute(address.using, RECLAIM, address.params())
-        announce(address, dict.fromkeys(dead or ()))
-        total += len(changed or ())
-        if len(changed or ()) < MAX_BATCH:
-            return total
+def reclaim(address: Address) -> bool:
+    """End one batch of the queue's expired leases. Return whether more may be left."""
+    [(changed, dead, _)] = execute(address.using, RECLAIM, address.params())
+    announce(address, dict.fromkeys(dead or ()))
+    return len(changed or ()) == MAX_BATCH

@@ -1,0 +1,48 @@
+import uuid
+
+from django.db import migrations, models
+
+from django_plaxqueue.migrations._operations import AddColumn, AddTable
+
+
+class Migration(migrations.Migration):
+    atomic = False
+
+    dependencies = [("django_plaxqueue", "0001_initial")]
+
+    operations = [
+        AddTable(
+            name="RevokedLease",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("primitive_id", models.UUIDField(default=uuid.UUID("00000000-0000-4000-8000-000000000000"))),
+                ("queue", models.CharField(max_length=80)),
+                ("job_id", models.BigIntegerField()),
+                ("token", models.TextField()),
+                ("concurrency_key", models.CharField(max_length=200, null=True)),
+                ("priority", models.SmallIntegerField()),
+                ("lease", models.FloatField(null=True)),
+                ("lease_until", models.DateTimeField()),
+            ],
+            options={
+                "db_table": "plaxqueue_revoked_lease",
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "indexes": [
+                    models.Index(fields=["job_id"], name="plaxqueue_revoked_job"),
+                    models.Index(
+                        fields=["primitive_id", "queue", "lease_until"], name="plaxqueue_revoked_until"
+                    ),
+                ],
+            },
+        ),
+        AddColumn("job", "result_secret", models.TextField(null=True)),
+        AddColumn("snapshotjob", "result_secret", models.TextField(null=True)),
+        AddColumn("worker", "stalled", models.BooleanField(db_default=False)),
+    ]

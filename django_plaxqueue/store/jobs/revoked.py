@@ -1,0 +1,61 @@
+"""Leases that a cancel or a restore took away while their runs may still be going.
+
+Such a run keeps its concurrency key until it reports its end, or until nobody renews its lease.
+"""
+
+from collections.abc import Sequence
+
+from django_plaxqueue.store.db import notify
+from django_plaxqueue.store.db.database import execute
+from django_plaxqueue.store.statements import NOW, PRIMITIVE, Address, array
+from django_plaxqueue.values.receipts import matches_in_sql
+
+#: A job's id and its claim's token.
+Lease = tuple[int, str]
+
+COPIED = "primitive_id, queue, token, concurrency_key, priority, lease, lease_until"
+
+#: Follows FROM. Add the queue to its condition.
+TAKEN_KEYS = f"""plaxqueue_revoked_lease
+    WHERE primitive_id = {PRIMITIVE} AND lease_until > {NOW} AND concurrency_key IS NOT NULL"""
+
+
+def notes(rows: str, due: str = "lease_until") -> str:
+    return f"""
+        INSERT INTO plaxqueue_key_check (primitive_id, queue, concurrency_key, priority, due_at)
+        SELECT primitive_id, queue, concurrency_key, priority, {due} FROM {rows}
+        WHERE concurrency_key IS NOT NULL"""
+
+
+def revoke(jobs: str) -> str:
+    """CTEs that record the live leases among some rows of jobs."""
+    return f"""
+        revoked AS (
+            INSERT INTO plaxqueue_revoked_lease (job_id, {COPIED})
+            SELECT id, {COPIED} FROM {jobs} AS job WHERE lease_until > {NOW} RETURNING *
+        ),
+        revoked_notes AS ({notes("revoked")})"""
+
+
+#: Removes the records of runs that never reported their end.
+FORGET = f"""
+    DELETE FROM plaxqueue_revoked_lease WHERE id = ANY(ARRAY(
+        SELECT id FROM plaxqueue_revoked_lease WHERE primitive_id = {PRIMITIVE} AND lease_until <= {NOW}
+        FOR UPDATE SKIP LOCKED
+    ))"""
+
+FREE = f"""
+    WITH freed AS (
+        DELETE FROM plaxqueue_revoked_lease AS revoked
+        USING unnest(%(ids)s::bigint[], %(tokens)s::text[]) AS given (id, token)
+        WHERE revoked.job_id = given.id AND {matches_in_sql("revoked.token")} RETURNING revoked.*
+    ), notes AS ({notes("freed", NOW)})
+    SELECT DISTINCT primitive_id, queue FROM freed WHERE concurrency_key IS NOT NULL"""
+
+
+def free_keys(using: str, leases: Sequence[Lease]) -> None:
+    """Report that these runs have ended. It does nothing for a lease that was not revoked."""
+    if leases:
+        params = {"ids": array(id for id, _ in leases), "tokens": array(token for _, token in leases)}
+        for primitive, queue in execute(using, FREE, params):
+            notify.wake(Address(using, primitive, queue))
