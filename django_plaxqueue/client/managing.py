@@ -1,4 +1,4 @@
-"""Looking at a queue, mending its jobs and controlling its flow."""
+"""Looking at a queue, acting on its jobs and controlling its flow."""
 
 import builtins
 from collections.abc import Iterable
@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django_plaxqueue import conf
+from django_plaxqueue.client import job_ids
 from django_plaxqueue.client.base import QueueBase
 from django_plaxqueue.client.selection import Selection
 from django_plaxqueue.client.twins import twin
@@ -19,6 +20,7 @@ from django_plaxqueue.values import bodies, durations, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.limits import parse as parse_limits
 from django_plaxqueue.values.records import ArchivedRecord, Page, Record
+from django_plaxqueue.values.result_ids import JobId
 
 FINISHED = ("done", "dead")
 UNCHANGED: Any = object()
@@ -29,8 +31,8 @@ class Managing(QueueBase):
         """How many jobs are due or have an expired lease, and how many have a live one."""
         return read.count(read.in_queue(self._address()))
 
-    def get(self, job_id: int) -> Record:
-        id = scalars.row_id(job_id)
+    def get(self, job_id: JobId) -> Record:
+        id = job_ids.job_number(self.locator.using, job_id)
         return read.get(read.in_queue(self._address()), id)
 
     def jobs(self, status: str | None = None, limit: int = 50, after: str | None = None) -> Page[Record]:
@@ -44,22 +46,22 @@ class Managing(QueueBase):
         limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
         return read.archived(self._address(), limit, after)
 
-    def requeue(self, job_id: int, *, body: Any = UNCHANGED) -> None:
-        """Make a done or dead job ready again, with its attempts reset and perhaps a mended body."""
+    def requeue(self, job_id: JobId, *, body: Any = UNCHANGED) -> None:
+        """Make a done or dead job ready again, with its attempts reset and perhaps a corrected body."""
         text = None
         if body is not UNCHANGED:
             text = bodies.encode(
                 self.codec.encode(body) if self.codec else body, conf.settings().max_body_bytes
             )
-        self._mend("requeue", job_id, FINISHED, body=text)
+        self._act_on_job("requeue", job_id, FINISHED, body=text)
 
-    def discard(self, job_id: int) -> None:
+    def discard(self, job_id: JobId) -> None:
         """Remove a job that is not leased."""
-        self._mend("discard", job_id, ("ready", *FINISHED))
+        self._act_on_job("discard", job_id, ("ready", *FINISHED))
 
-    def cancel(self, job_id: int) -> None:
+    def cancel(self, job_id: JobId) -> None:
         """Make a ready or leased job dead. A worker that is running it stops it."""
-        self._mend("cancel", job_id, ("ready", "leased"))
+        self._act_on_job("cancel", job_id, ("ready", "leased"))
 
     def select(
         self,
@@ -67,19 +69,19 @@ class Managing(QueueBase):
         *,
         older_than: Duration | None = None,
         before: datetime | None = None,
-        ids: Iterable[int] | None = None,
+        ids: Iterable[JobId] | None = None,
         task: str | None = UNCHANGED,
         error_type: str | None = UNCHANGED,
     ) -> Selection:
         """The done or dead jobs that have finished by now, or by `before`, and match the rest."""
         filters: dict[str, Any] = {"status": scalars.choice(status, "status", FINISHED)}
-        age = timedelta(seconds=0 if older_than is None else durations.with_unit(older_than, "older_than"))
+        age = timedelta(seconds=0 if older_than is None else durations.seconds(older_than, "older_than"))
         cutoff = None if before is None else scalars.instant(before, "before")
         if ids is not None:
             if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
                 raise InvalidArgument(f"ids must be a list of job ids, not {scalars.show(ids)}.")
             # Django will not compile an empty list, and no job has the id 0.
-            filters["id__in"] = [scalars.row_id(id) for id in ids] or [0]
+            filters["id__in"] = job_ids.job_numbers(self.locator.using, ids) or [0]
         if isinstance(error_type, str) and hasattr(builtins, error_type):
             error_type = f"builtins.{error_type}"  # The admin shows these without their module.
         for name, value in {"task": task, "error_type": error_type}.items():
@@ -137,10 +139,10 @@ class Managing(QueueBase):
     aconfigure = twin(configure)
     asettings = twin(settings)
 
-    def _mend(
-        self, action: actions.OperatorAction, job_id: int, statuses: tuple[str, ...], **options: Any
+    def _act_on_job(
+        self, action: actions.OperatorAction, job_id: JobId, statuses: tuple[str, ...], **options: Any
     ) -> None:
-        id, address = scalars.row_id(job_id), self._address()
+        id, address = job_ids.job_number(self.locator.using, job_id), self._address()
         while not (step := actions.one(address, action, id, statuses, **options)).changed:
             if step.skipped:
                 raise AlreadyExists(f"Job {id} was not requeued: another job now holds its dedupe_key.")

@@ -52,7 +52,10 @@ class Receiving(QueueBase):
 
     def _request(self, count: int, lease: Duration) -> Request:
         most = conf.settings().max_receive
-        return Request(scalars.whole(count, "max (see setting MAX_RECEIVE)", 1, most), durations.lease(lease))
+        return Request(
+            scalars.whole(count, "max (see setting MAX_RECEIVE)", 1, most),
+            durations.seconds(lease, "lease", positive=True),
+        )
 
     def _wait(self, attempt: Callable[[], list[T]], seconds: float, stop: Stop | None = None) -> list[T]:
         return wait_for(self._address(), attempt, Timer(seconds, stop)) if seconds else attempt() or []

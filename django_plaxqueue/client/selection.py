@@ -45,7 +45,7 @@ class Selection:
     ) -> Step:
         """Do one batch of a requeue, discard or purge, for a caller that shows progress."""
         scalars.choice(action, "action", ("requeue", "discard", "purge"))
-        seconds = 0.0 if spread is None else durations.with_unit(spread, "spread")
+        seconds = 0.0 if spread is None else durations.seconds(spread, "spread")
         limit = scalars.whole(limit, "limit", 1, 100_000)
         return actions.batch(self._address, action, self._jobs, limit, after, spread=seconds)
 

@@ -1,8 +1,7 @@
 """Sending."""
 
-from collections.abc import Iterable, Sequence
-from datetime import datetime
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Concatenate, ParamSpec
 
 from django_plaxqueue import conf
 from django_plaxqueue.client.base import QueueBase
@@ -10,9 +9,11 @@ from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.jobs import insert as store
 from django_plaxqueue.store.jobs.insert import Row, Sent
-from django_plaxqueue.values import bodies, messages
-from django_plaxqueue.values.durations import Duration
-from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
+from django_plaxqueue.values import bodies, job_options, messages
+from django_plaxqueue.values.bodies import Codec
+from django_plaxqueue.values.messages import Message
+
+P = ParamSpec("P")
 
 
 def encode_meta(meta: dict[str, Any] | None) -> str | None:
@@ -27,33 +28,34 @@ def encode_meta(meta: dict[str, Any] | None) -> str | None:
     return bodies.encode_meta(meta)
 
 
+def to_row(message: Message, codec: Codec | None = None) -> Row:
+    """Check and encode a message."""
+    settings = conf.settings()
+    row = messages.options(message)
+    body = message.body if codec is None else codec.encode(message.body)
+    row["body"] = bodies.encode(body, settings.max_body_bytes)
+    if (message.meta is not None or settings.middleware) and (meta := encode_meta(message.meta)):
+        row["meta"] = meta
+    return row
+
+
+def _takes_arguments_of(
+    source: Callable[P, Message],
+) -> Callable[[Callable[..., Sent]], Callable[Concatenate["Sending", P], Sent]]:
+    """Show type checkers and help() the options that a method passes on to Message."""
+
+    def decorate(method: Any) -> Any:
+        method.__signature__ = messages.signature(method, messages.OPTIONS)
+        return method
+
+    return decorate
+
+
 class Sending(QueueBase):
-    def send(
-        self,
-        body: Any,
-        *,
-        delay: Duration | None = None,
-        run_at: datetime | None = None,
-        priority: int = 0,
-        max_attempts: int | None = DEFAULT_MAX_ATTEMPTS,
-        idempotency_key: object = None,
-        dedupe_key: object = None,
-        concurrency_key: object = None,
-        meta: dict[str, Any] | None = None,
-    ) -> Sent:
+    @_takes_arguments_of(Message)
+    def send(self, body: Any, **options: Any) -> Sent:
         """Add a job, as part of the caller's transaction."""
-        message = Message(
-            body,
-            delay=delay,
-            run_at=run_at,
-            priority=priority,
-            max_attempts=max_attempts,
-            idempotency_key=idempotency_key,
-            dedupe_key=dedupe_key,
-            concurrency_key=concurrency_key,
-            meta=meta,
-        )
-        return self.send_rows([self.to_row(message)])[0]
+        return self.send_rows([self.to_row(Message(body, **options))])[0]
 
     def send_batch(self, messages: Iterable[Message]) -> list[Sent]:
         """Add all of the messages or none. There is one result for each, in order."""
@@ -74,13 +76,7 @@ class Sending(QueueBase):
         """Check and encode a message. Internal: tasks and schedules add their own fields to the row."""
         if not isinstance(message, Message):
             raise InvalidArgument(f"Expected a Message, not {type(message).__name__}: pass Message(body).")
-        settings = conf.settings()
-        row = messages.options(message)
-        body = message.body if self.codec is None else self.codec.encode(message.body)
-        row["body"] = bodies.encode(body, settings.max_body_bytes)
-        if (message.meta is not None or settings.middleware) and (meta := encode_meta(message.meta)):
-            row["meta"] = meta
-        return row
+        return to_row(job_options.apply(message), self.codec)
 
     def send_rows(self, rows: Sequence[Row]) -> list[Sent]:
         """Internal: every send passes through here."""

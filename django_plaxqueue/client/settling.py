@@ -88,7 +88,7 @@ class Settling(QueueBase):
 
     def heartbeat(self, receipt: str, extend: Duration | None = None) -> None:
         """End the lease `extend` from now (by default its first length), and never sooner than before."""
-        seconds = None if extend is None else durations.lease(extend, "extend")
+        seconds = None if extend is None else durations.seconds(extend, "extend", positive=True)
         self._change(receipt, lambda address, id, token: leases.heartbeat(address, id, token, seconds))
 
     def progress(

@@ -53,3 +53,14 @@ class AddTable(migrations.CreateModel):
         elif model._meta.db_table not in connection.introspection.table_names():
             with connection.schema_editor() as editor:
                 super().database_forwards(app_label, editor, from_state, to_state)
+
+
+class AddIndexConcurrently(migrations.AddIndex):
+    """Blocks no writes. Django's own is not repeatable, and fails on other databases."""
+
+    def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
+        connection, model = schema_editor.connection, to_state.apps.get_model(app_label, self.model_name)
+        if self.allow_migrate_model(connection.alias, model):
+            # An interrupted build leaves an invalid index behind. This drops it, if it exists.
+            schema_editor.remove_index(model, self.index, concurrently=True)
+            schema_editor.add_index(model, self.index, concurrently=True)

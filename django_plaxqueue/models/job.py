@@ -55,8 +55,10 @@ class JobFields(InQueue):
     idempotency_key = models.CharField(max_length=200, null=True)
     dedupe_key = models.CharField(max_length=200, null=True)
     concurrency_key = models.CharField(max_length=200, null=True)
-    #: Ready, but not the holder of its concurrency key, and so out of the claim index.
+    #: Ready, but waiting for something other than its time, and so out of the claim index.
     parked = models.BooleanField(db_default=False)
+    #: What a parked job waits for. NULL is its concurrency key. See store/jobs/parking.py.
+    parked_for = models.TextField(null=True)
 
     attempts = models.IntegerField(db_default=0)
     max_attempts = models.IntegerField(null=True, db_default=DEFAULT_MAX_ATTEMPTS)
@@ -87,7 +89,7 @@ class Job(JobFields):
     lease_until = models.DateTimeField(null=True)
     #: Tokens whose lease ran out, to tell a late receipt from a forged one.
     lapsed = ListField(of="text", null=True)
-    #: Declared again to be the last column. An update within a page then leaves it out of the WAL.
+    #: Declared again to follow the columns that change. An update within a page then keeps it out of the WAL.
     body = ExactJSONField()
 
     objects = JobQuerySet.as_manager()

@@ -1,5 +1,5 @@
 from django.db import models
-from django.db.models.functions import Now
+from django.db.models.functions import Greatest, Now
 
 from django_plaxqueue.models.base import Table
 
@@ -22,14 +22,31 @@ class Schedule(Table):
     #: Why the due slot could not be sent, and when it is tried again.
     error = models.TextField(null=True)
     retry_at = models.DateTimeField(null=True)
+    #: Made by save_schedule(), not declared in code. Deploys leave it alone.
+    saved = models.BooleanField(db_default=False)
+    #: Set for a saved schedule, which is deleted with its primitive.
+    primitive_id = models.UUIDField(null=True)
+    #: Set while the schedule is out of force only because its service has no workers. `next_at` is then kept.
+    suspended_timing = models.JSONField(null=True)
 
     class Meta(Table.Meta):
         db_table = "plaxqueue_schedule"
-        default_permissions = ("view",)
+        default_permissions = ("view", "add", "change", "delete")
         permissions = [
             ("pause_schedule", "Can pause schedules"),
             ("resume_schedule", "Can resume schedules"),
             ("run_schedule", "Can run schedules now"),
+        ]
+        indexes = [
+            models.Index(
+                Greatest("next_at", "retry_at"),
+                condition=models.Q(definition__isnull=False, paused=False),
+                name="plaxqueue_schedule_due",
+            ),
+            models.Index(fields=["reached_at"], name="plaxqueue_schedule_clock"),
+            models.Index(
+                fields=["name"], condition=models.Q(saved=False), name="plaxqueue_schedule_declared"
+            ),
         ]
 
     def __str__(self) -> str:
@@ -42,10 +59,14 @@ class ScheduleSet(Table):
     digest = models.CharField(max_length=64, unique=True)
     #: Declared by a process that may not know every schedule, such as one that calls drain().
     partial = models.BooleanField()
-    #: Set on the one set that is in force.
+    #: Set while it is in force. Each service has one such set.
     stored_at = models.DateTimeField(null=True)
     #: When a process that declares this set was last heard from.
     seen_at = models.DateTimeField(db_default=Now())
+    #: A digest of the settings that decide which modules a worker loads. A service's sets replace each other.
+    service = models.CharField(max_length=64, null=True)
+    #: By name, each schedule's module and definition.
+    definitions = models.JSONField(null=True)
 
     class Meta(Table.Meta):
         db_table = "plaxqueue_schedule_set"

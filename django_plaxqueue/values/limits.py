@@ -18,7 +18,7 @@ def parse_rate(value: object) -> tuple[int, float]:
     count, window = match.groups()
     return (
         scalars.whole(int(count), "A rate's count", 1),
-        durations.positive(f"1{window}" if window[0].isalpha() else window, "A rate's window"),
+        durations.seconds(f"1{window}" if window[0].isalpha() else window, "A rate's window", positive=True),
     )
 
 

@@ -1,15 +1,60 @@
-"""A job before it is sent."""
+"""A job before it is sent, and the options of a send.
 
-from dataclasses import KW_ONLY, dataclass
+Each option is declared once, as a field of Message. The client, the store and the interfaces read OPTIONS.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration
-from django_plaxqueue.values.scalars import PRIORITIES
+from django_plaxqueue.values.scalars import MAX_INT, PRIORITIES
 
 DEFAULT_MAX_ATTEMPTS = 10
+
+#: The type of an option's value. An interface that can parse each kind supports every option.
+Kind: TypeAlias = Literal["duration", "time", "integer", "key", "object"]
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    name: str
+    default: Any
+    kind: Kind
+    #: A description that is true in every interface.
+    help: str
+    #: The least and the greatest value of an integer.
+    bounds: tuple[int, int] = (1, MAX_INT)
+    #: Whether it takes None.
+    nullable: bool = True
+    #: A job takes at most one option of a group.
+    group: str | None = None
+    #: Whether publish() takes it, and whether a schedule does.
+    publish: bool = False
+    schedule: bool = False
+
+    def check(self, value: Any) -> Any:
+        """The value as it is stored. An object is checked when it is encoded."""
+        if self.kind == "object" or (value is None and self.nullable):
+            return value
+        if self.kind == "integer":
+            return scalars.whole(value, self.name, *self.bounds)
+        return _CHECKS[self.kind](value, self.name)
+
+
+_CHECKS: dict[Kind, Callable[[Any, str], Any]] = {
+    "duration": durations.seconds,
+    "time": scalars.instant,
+    "key": scalars.key,
+}
+
+
+def _option(kind: Kind, help: str, **more: Any) -> dict[str, Any]:
+    return {"kind": kind, "help": help, **more}
 
 
 @dataclass(slots=True)
@@ -18,37 +63,101 @@ class Message:
 
     body: Any
     _: KW_ONLY
-    delay: Duration | None = None
-    run_at: datetime | None = None
-    priority: int = 0
-    max_attempts: int | None = DEFAULT_MAX_ATTEMPTS
-    idempotency_key: object = None
-    dedupe_key: object = None
-    concurrency_key: object = None
-    meta: dict[str, Any] | None = None
+    delay: Duration | None = field(
+        default=None,
+        metadata=_option("duration", "Hide the job for this long.", group="start", publish=True),
+    )
+    run_at: datetime | None = field(
+        default=None,
+        metadata=_option("time", "Hide the job until this time. Not together with delay.", group="start"),
+    )
+    priority: int = field(
+        default=0,
+        metadata=_option(
+            "integer",
+            "Higher goes first.",
+            bounds=(PRIORITIES[0], PRIORITIES[-1]),
+            nullable=False,
+            publish=True,
+            schedule=True,
+        ),
+    )
+    max_attempts: int | None = field(
+        default=DEFAULT_MAX_ATTEMPTS,
+        metadata=_option(
+            "integer", "The job goes dead when this many deliveries have failed.", publish=True, schedule=True
+        ),
+    )
+    idempotency_key: object = field(
+        default=None,
+        metadata=_option(
+            "key",
+            "Your own id for the job. Sending it again adds nothing while the queue keeps the job.",
+            group="duplicates",
+        ),
+    )
+    dedupe_key: object = field(
+        default=None,
+        metadata=_option(
+            "key",
+            "Add nothing while a job with this key is ready or leased. Not together with idempotency_key.",
+            group="duplicates",
+            schedule=True,
+        ),
+    )
+    concurrency_key: object = field(
+        default=None,
+        metadata=_option(
+            "key", "Jobs that share this key are delivered one at a time, in order.", schedule=True
+        ),
+    )
+    meta: dict[str, Any] | None = field(
+        default=None,
+        metadata=_option(
+            "object",
+            "A small object that travels beside the body, such as a trace id.",
+            publish=True,
+            schedule=True,
+        ),
+    )
+
+
+OPTIONS = {
+    each.name: Option(each.name, each.default, **each.metadata) for each in fields(Message) if each.metadata
+}
+PUBLISH_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.publish)
+SCHEDULE_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.schedule)
+KEY_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.kind == "key")
+#: The sets of options that exclude each other.
+ALTERNATIVES = tuple(
+    frozenset(name for name, option in OPTIONS.items() if option.group == group)
+    for group in dict.fromkeys(option.group for option in OPTIONS.values() if option.group)
+)
+
+_SCALARS = [(name, option.default) for name, option in OPTIONS.items() if option.kind != "object"]
 
 
 def options(message: Message) -> dict[str, Any]:
-    """The checked options that differ from the defaults, by column. Body and meta are left out."""
+    """The checked options that differ from the defaults, by name. Body and meta are left out."""
     found: dict[str, Any] = {}
-    if message.delay is not None:
-        if message.run_at is not None:
-            raise InvalidArgument("Pass delay or run_at, not both.")
-        found["delay"] = durations.seconds(message.delay, "delay")
-    elif message.run_at is not None:
-        found["run_at"] = scalars.instant(message.run_at, "run_at")
-    if message.priority != 0 or type(message.priority) is not int:
-        found["priority"] = scalars.whole(message.priority, "priority", PRIORITIES[0], PRIORITIES[-1])
-    if message.max_attempts is None:
-        found["max_attempts"] = None
-    elif message.max_attempts != DEFAULT_MAX_ATTEMPTS or type(message.max_attempts) is not int:
-        found["max_attempts"] = scalars.whole(message.max_attempts, "max_attempts", 1)
-    if message.idempotency_key is not None:
-        if message.dedupe_key is not None:
-            raise InvalidArgument("Pass idempotency_key or dedupe_key, not both.")
-        found["idempotency_key"] = scalars.key(message.idempotency_key, "idempotency_key")
-    elif message.dedupe_key is not None:
-        found["dedupe_key"] = scalars.key(message.dedupe_key, "dedupe_key")
-    if message.concurrency_key is not None:
-        found["concurrency_key"] = scalars.key(message.concurrency_key, "concurrency_key")
+    for name, default in _SCALARS:
+        if (value := getattr(message, name)) is not default:
+            found[name] = OPTIONS[name].check(value)
+    if len(found) > 1:
+        refuse_alternatives(found)
     return found
+
+
+def refuse_alternatives(names: Iterable[str]) -> None:
+    """Raise if two of these options exclude each other."""
+    chosen: dict[str, str] = {}
+    for name in names:
+        if (group := OPTIONS[name].group) and chosen.setdefault(group, name) != name:
+            raise InvalidArgument(f"Pass {chosen[group]} or {name}, not both.")
+
+
+def signature(function: Callable[..., Any], names: Iterable[str]) -> inspect.Signature:
+    """A function's signature, with these options spelled out in place of its **options."""
+    own, declared = inspect.signature(function), inspect.signature(Message).parameters
+    named = [each for each in own.parameters.values() if each.kind is not each.VAR_KEYWORD]
+    return own.replace(parameters=[*named, *(declared[name] for name in names)])

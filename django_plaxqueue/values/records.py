@@ -6,6 +6,8 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
+from django_plaxqueue.values import result_ids
+
 T = TypeVar("T")
 
 # Values of error_type that are not the name of an exception class.
@@ -52,6 +54,11 @@ class Record:
         # Stored as NULL, which takes no space.
         object.__setattr__(self, "meta", self.meta or {})
         object.__setattr__(self, "errors", self.errors or [])
+
+    @property
+    def result_id(self) -> str | None:
+        """For a task, the id of its TaskResult."""
+        return result_ids.join(self.id, self.result_secret) if self.task else None
 
 
 RECORD_FIELDS = tuple(each.name for each in fields(Record))

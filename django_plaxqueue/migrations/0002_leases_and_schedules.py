@@ -1,8 +1,9 @@
 import uuid
 
 from django.db import migrations, models
+from django.db.models.functions import Greatest
 
-from django_plaxqueue.migrations._operations import AddColumn, AddTable
+from django_plaxqueue.migrations._operations import AddColumn, AddIndexConcurrently, AddTable
 
 
 class Migration(migrations.Migration):
@@ -45,4 +46,39 @@ class Migration(migrations.Migration):
         AddColumn("job", "result_secret", models.TextField(null=True)),
         AddColumn("snapshotjob", "result_secret", models.TextField(null=True)),
         AddColumn("worker", "stalled", models.BooleanField(db_default=False)),
+        AddColumn("job", "parked_for", models.TextField(null=True)),
+        AddColumn("snapshotjob", "parked_for", models.TextField(null=True)),
+        AddColumn("schedule", "saved", models.BooleanField(db_default=False)),
+        AddColumn("schedule", "primitive_id", models.UUIDField(null=True)),
+        AddColumn("schedule", "suspended_timing", models.JSONField(null=True)),
+        AddColumn("scheduleset", "service", models.CharField(max_length=64, null=True)),
+        AddColumn("scheduleset", "definitions", models.JSONField(null=True)),
+        AddIndexConcurrently(
+            "schedule",
+            models.Index(
+                Greatest("next_at", "retry_at"),
+                condition=models.Q(definition__isnull=False, paused=False),
+                name="plaxqueue_schedule_due",
+            ),
+        ),
+        AddIndexConcurrently(
+            "schedule", models.Index(fields=["reached_at"], name="plaxqueue_schedule_clock")
+        ),
+        AddIndexConcurrently(
+            "schedule",
+            models.Index(
+                fields=["name"], condition=models.Q(saved=False), name="plaxqueue_schedule_declared"
+            ),
+        ),
+        migrations.AlterModelOptions(
+            "schedule",
+            {
+                "default_permissions": ("view", "add", "change", "delete"),
+                "permissions": [
+                    ("pause_schedule", "Can pause schedules"),
+                    ("resume_schedule", "Can resume schedules"),
+                    ("run_schedule", "Can run schedules now"),
+                ],
+            },
+        ),
     ]
