@@ -1,7 +1,6 @@
 """JSON as it is stored: compact, UTF-8, bounded in size and depth."""
 
 import json
-from _json import encode_basestring, make_encoder
 from typing import Any, Protocol
 
 from django_plaxqueue.errors import BodyTooLarge, InvalidArgument
@@ -18,14 +17,7 @@ class Codec(Protocol):
     def decode(self, json_value: Any, /) -> Any: ...
 
 
-_refuse = json.JSONEncoder().default
-
-
-def _dumps(value: object) -> str:
-    """json.dumps(ensure_ascii=False, allow_nan=False), compact. Its Python layers would double the cost."""
-    return "".join(
-        make_encoder({}, _refuse, encode_basestring, None, ":", ",", False, False, False)(value, 0)
-    )
+_dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 def encode(value: object, limit: int, what: str = "body") -> str:

@@ -14,7 +14,6 @@ from django_plaxqueue.errors import NotFound
 from django_plaxqueue.remote import require_extra
 from django_plaxqueue.remote.access import Access
 from django_plaxqueue.remote.http.api import Call, route
-from django_plaxqueue.store.queries.stats import Totals
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -83,5 +82,5 @@ class Collector:
         yield from (jobs, wait, stopped, workers, attempts, problems)
 
 
-def _labels(queue: stats.Depth | Totals) -> tuple[str, str, str]:
+def _labels(queue: stats.Depth | stats.Totals) -> tuple[str, str, str]:
     return queue.group, queue.primitive, queue.queue

@@ -1,14 +1,25 @@
-"""Connections that live long: making them, and noticing that they are dead."""
+"""Connections that outlive a request: opening them, and dropping those that are past use."""
 
-import select
+import selectors
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from django.db import InterfaceError, OperationalError, connections
+from psycopg.errors import ReadOnlySqlTransaction
 from psycopg.pq import TransactionStatus
 
 from django_plaxqueue.store.db import session
 from django_plaxqueue.store.db.database import connection_for
 
-TIMEOUTS = {"connect_timeout": 5, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+#: libpq options of a dedicated connection, where the site has not set them.
+DEFAULT_OPTIONS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "target_session_attrs": "read-write",
+}
 
 # Only where the session is ours alone. These make every plan an index scan that stays good
 # as the table grows, so it can be prepared once. The last frees the locks of a frozen worker.
@@ -18,39 +29,88 @@ SESSION = """
     SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '15s'"""
 
+# The choice that the subprocess module makes: unlike epoll, neither opens a descriptor.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
 
 def dedicated(using: str) -> Any:
     """A new, unopened Django connection to an alias, outside its pool, which jobs may have filled."""
-    connection = connection_for(using).copy()
-    options = connection.settings_dict["OPTIONS"] = TIMEOUTS | connection.settings_dict["OPTIONS"]
+    return type(connection_for(using))(_settings(using, DEFAULT_OPTIONS), using)
+
+
+def _settings(using: str, defaults: dict[str, Any]) -> dict[str, Any]:
+    sites: dict[str, Any] = connections.settings[using]
+    options = defaults | sites["OPTIONS"]
     options.pop("pool", None)
     options.pop("isolation_level", None)
-    connection.settings_dict["AUTOCOMMIT"] = True
-    return connection
+    return sites | {"OPTIONS": options, "AUTOCOMMIT": True}
 
 
 def reconnect(connection: Any) -> None:
-    """Open a dedicated connection afresh, to a writable server, set up for a worker's own statements."""
+    """Open a dedicated connection afresh, to a writable server, with the site's credentials of the moment."""
     connection.close()
-    connection.settings_dict["OPTIONS"].setdefault("target_session_attrs", "read-write")
-    connection.ensure_connection()
-    if session.start_preparing(connection):
-        raw = connection.connection
-        with connection.wrap_database_errors:
-            raw.execute(SESSION)
-        raw.prepare_threshold, session.of(raw).steady = 0, True
+    connection.settings_dict.update(_settings(connection.alias, connection.settings_dict["OPTIONS"]))
+    try:
+        # Asking for a cursor lets the site's backend set the session up, as django-tenants does.
+        connection.cursor().close()
+        state = session.of(connection.connection)
+        state.dedicated, state.direct = True, session.is_direct(connection)
+        if state.direct and session.may_prepare(connection):
+            session.run_unwatched(connection, SESSION)
+            state.prepare_threshold, state.steady_plans = 0, True
+    except BaseException:
+        connection.close()
+        raise
 
 
 def looks_broken(connection: Any) -> bool:
     """Whether an open connection is past use. It costs no round trip.
 
-    A server only speaks to an idle connection to say goodbye.
+    A server writes to an idle connection only to say that it is closing it.
     """
     raw = connection.connection
     if raw is None or connection.vendor != "postgresql":
         return False
     if raw.closed:
         return True
-    poller = select.poll()
-    poller.register(raw.fileno(), select.POLLIN)
-    return raw.pgconn.transaction_status == TransactionStatus.IDLE and bool(poller.poll(0))
+    selector = _Selector()
+    selector.register(raw.fileno(), selectors.EVENT_READ)
+    return raw.pgconn.transaction_status == TransactionStatus.IDLE and bool(selector.select(0))
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the database could not serve a call that a new connection may serve later.
+
+    After a failover the old primary may still answer, but only reads.
+    """
+    return isinstance(error, OperationalError | InterfaceError) or isinstance(
+        error.__cause__, ReadOnlySqlTransaction
+    )
+
+
+def open_connections() -> list[Any]:
+    """This thread's Django connections that are open."""
+    return [each for each in connections.all(initialized_only=True) if each.connection is not None]
+
+
+@contextmanager
+def recovering() -> Iterator[None]:
+    """Drop this thread's connections that are broken before the block, and all of them if it meets an outage.
+
+    Django would keep one that can still read, and looks after none on a thread where no request ends.
+    """
+    for connection in filter(looks_broken, open_connections()):
+        _drop(connection)
+    try:
+        yield
+    except Exception as error:
+        if is_outage(error):
+            for connection in open_connections():
+                _drop(connection)
+        raise
+
+
+def _drop(connection: Any) -> None:
+    if connection.vendor == "postgresql" and not connection.in_atomic_block:
+        connection.connection.close()  # Or Django's pool would hand it out again.
+        connection.close()

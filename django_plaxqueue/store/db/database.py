@@ -40,8 +40,12 @@ def connection_for(using: str) -> Any:
 def execute(
     using: str, sql: str, params: Mapping[str, Any] | None = None, *, replan: bool = True
 ) -> list[tuple[Any, ...]]:
-    """Run one statement and return its rows. Pass replan=False where no plan can be a bad one."""
-    connection = connection_for(using)
+    """Run one statement and return its rows, with `json` columns as text.
+
+    Cast each parameter, as in %(id)s::bigint, and write a percent sign as %%.
+    Pass replan=False where no plan can be a bad one.
+    """
+    connection, params = connection_for(using), params or {}
     try:
         return session.run(connection, sql, params, replan)
     except OperationalError as error:
@@ -64,21 +68,27 @@ def transaction(using: str) -> Iterator[None]:
     outermost = connection.get_autocommit()
     with atomic(using):
         if outermost:
-            session.run(connection, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", None, False)
+            # It must be the transaction's first statement, and a wrapper may put one of its own before it.
+            session.run_unwatched(connection, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         yield
 
 
 def in_transaction(using: str) -> bool:
     """Whether the caller has a transaction open. A TestCase's own does not count."""
     connection = connection_for(using)
-    if connection.atomic_blocks:
-        return not connection.atomic_blocks[-1]._from_testcase
+    if connection.in_atomic_block:
+        return not _opened_by_testcase(connection)[-1]
     return not connection.get_autocommit()
 
 
 def in_test(using: str) -> bool:
     """Whether a TestCase's transaction is open: nothing will commit, and no other connection can see."""
-    return any(block._from_testcase for block in connections[using].atomic_blocks)  # type: ignore[attr-defined]
+    return any(_opened_by_testcase(connections[using]))
+
+
+def _opened_by_testcase(connection: Any) -> list[bool]:
+    """One flag for each open atomic block, outermost first. Django has no documented way to tell."""
+    return [block._from_testcase for block in connection.atomic_blocks]
 
 
 def table(model: "type[Any]", using: str) -> "QuerySet[Any]":

@@ -1,0 +1,1 @@
+from tests.client.conftest import live, queue, reconnect, session  # noqa: F401
