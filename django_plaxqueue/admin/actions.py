@@ -11,8 +11,8 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from django_plaxqueue.admin.screen import PAGE, Screen
+from django_plaxqueue.client.job_ids import job_numbers
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
-from django_plaxqueue.values import scalars
 
 #: What a confirmation found, and how far the work has got. It travels in the form, signed.
 Plan = dict[str, Any]
@@ -77,7 +77,7 @@ class Action(Screen):
         given = self.request.GET.getlist("id")
         if len(given) > 2 * PAGE:
             raise InvalidArgument(_("Select at most %d rows.") % (2 * PAGE))
-        return tuple(scalars.row_id(id, "id") for id in given)
+        return tuple(job_numbers(self.scope.using, given, "id"))
 
     def _answer(self, result: Result, form: forms.Form, plan: Plan) -> HttpResponseBase:
         if result is None:

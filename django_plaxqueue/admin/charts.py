@@ -8,7 +8,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from django_plaxqueue.store.queries.rollups import Pulse, Span, percentile
+from django_plaxqueue.store.queries.rollups import Span, Throughput, percentile
 from django_plaxqueue.templatetags.plaxqueue import duration, local, number
 
 #: Round times for the top of an axis, each with a round half.
@@ -57,10 +57,10 @@ def line(values: Sequence[float | None], top: float) -> str:
     return path
 
 
-def sparkline(pulse: Pulse) -> dict[str, Any]:
-    done, failed = bars(pulse, max(map(sum, pulse)) or 1)
-    totals = {"done": sum(n for n, _failed in pulse), "failed": sum(n for _done, n in pulse)}
-    return {"width": len(pulse), "done_path": done, "failed_path": failed, **totals}
+def sparkline(throughput: Throughput) -> dict[str, Any]:
+    done, failed = bars(throughput, max(map(sum, throughput)) or 1)
+    totals = {"done": sum(n for n, _failed in throughput), "failed": sum(n for _done, n in throughput)}
+    return {"width": len(throughput), "done_path": done, "failed_path": failed, **totals}
 
 
 def of_queue(spans: list[Span], time_format: str) -> list[Chart]:

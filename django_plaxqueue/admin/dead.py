@@ -23,8 +23,8 @@ from django_plaxqueue.client.bulk import Bulk
 from django_plaxqueue.client.managing import FINISHED
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.jobs.actions import OperatorAction
-from django_plaxqueue.store.queries import browse, read
-from django_plaxqueue.store.queries.browse import Match
+from django_plaxqueue.store.queries import causes, read
+from django_plaxqueue.store.queries.filters import JobFilter
 from django_plaxqueue.templatetags.plaxqueue import number
 from django_plaxqueue.values import durations, scalars
 
@@ -38,9 +38,9 @@ class DeadLetters(Screen, section=models.DeadLetter):
 
     def context(self) -> dict[str, Any]:
         match = match_of(self, "dead")
-        page = self.numbered(browse.causes(match))
+        page = self.numbered(causes.matching(match))
         cap = self.cap(len(page))
-        sizes = browse.size_up(self.scope.using, list(page), cap)
+        sizes = causes.details(self.scope.using, list(page), cap)
         rows = [(cause, *size) for cause, size in zip(page, sizes, strict=True)]
         capped = any(count == cap for count, _error in sizes)
         return {"match": match, "page": page, "cap": cap, "capped": capped, "rows": rows}
@@ -56,7 +56,7 @@ class BulkAction(Action):
     text: ClassVar[Any]
 
     @cached_property
-    def match(self) -> Match:
+    def match(self) -> JobFilter:
         match = match_of(self, "dead")
         scalars.choice(match.status, "status", FINISHED)
         # With nothing ticked, a selection must not turn into everything.
@@ -158,15 +158,15 @@ class Purge(BulkAction, section=models.Job, name="purge"):
     text = _("They are removed for good, and their idempotency keys are free again. The charts are kept.")
 
     @cached_property
-    def match(self) -> Match:
-        return Match(*self.target, scalars.choice(self.param("status") or "done", "status", FINISHED))
+    def match(self) -> JobFilter:
+        return JobFilter(*self.target, scalars.choice(self.param("status") or "done", "status", FINISHED))
 
     @property
     def older_than(self) -> str:
         return self.param("older_than") or "7d"
 
     def age(self) -> float:
-        return durations.with_unit(self.older_than, gettext("The age"))
+        return durations.seconds(self.older_than, gettext("The age"))
 
     def ask(self) -> Question:
         try:

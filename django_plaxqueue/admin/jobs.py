@@ -11,25 +11,27 @@ from django.utils.translation import gettext_lazy as _
 from django_plaxqueue import models
 from django_plaxqueue.admin.actions import Action, Plan, Question, Result
 from django_plaxqueue.admin.screen import PAGE, Screen
+from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.errors import InvalidArgument, NotFound
-from django_plaxqueue.store.queries import browse, read
-from django_plaxqueue.store.queries.browse import Match
+from django_plaxqueue.store.queries import listing, read
+from django_plaxqueue.store.queries.filters import JobFilter
+from django_plaxqueue.store.queries.search import search
 from django_plaxqueue.templatetags.plaxqueue import STATUSES, pretty
 from django_plaxqueue.values import bodies, scalars
 from django_plaxqueue.values.records import Record
 
 
-def match_of(screen: Screen, status: str | None = None) -> Match:
+def match_of(screen: Screen, status: str | None = None) -> JobFilter:
     """The jobs that a URL means. Naming a task or an exception means dead letters."""
     task, error = (
         (screen.param(key) or "") if key in screen.request.GET else None for key in ("task", "error")
     )
     status = "dead" if (task, error) != (None, None) else screen.param("status") or status
-    return Match(*screen.target, status and scalars.choice(status, "status", STATUSES), task, error)
+    return JobFilter(*screen.target, status and scalars.choice(status, "status", STATUSES), task, error)
 
 
 def job_of(screen: Screen, id: object) -> Record:
-    return read.get(screen.rows(models.Job), scalars.row_id(id, "id"))  # type: ignore[arg-type]
+    return read.get(screen.rows(models.Job), job_number(screen.scope.using, id, "id"))  # type: ignore[arg-type]
 
 
 class JobList(Screen, section=models.Job):
@@ -38,12 +40,11 @@ class JobList(Screen, section=models.Job):
     def context(self) -> dict[str, Any]:
         match, text = match_of(self), self.param("q")
         if text:
-            ids, after = self.keyed("search", lambda at: browse.search(match, text, PAGE, at, self.window))
+            ids = self.by_cursor("search", lambda at: search(match, text, PAGE, at, self.window))
         else:
-            ids, after = self.keyed(match, lambda at: browse.jobs(match, PAGE, at))
-        found = {job.id: job for job in read.records(read.jobs(match.scope.using, id__in=ids))}
-        rows = [(found[id], self.name_of(found[id])) for id in ids if id in found]
-        return {"match": match, "statuses": STATUSES, "rows": rows, "after": after, "q": text}
+            ids = self.by_cursor(match, lambda at: listing.matching(match, PAGE, at))
+        rows = [(job, self.name_of(job)) for job in listing.records(match.scope.using, ids)]
+        return {"match": match, "statuses": STATUSES, "rows": rows, "after": ids.next, "q": text}
 
 
 class JobPage(Screen, section=models.Job, name="change"):

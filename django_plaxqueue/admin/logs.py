@@ -11,10 +11,11 @@ from django_plaxqueue.admin.actions import Action, Plan, Question, Result
 from django_plaxqueue.admin.screen import PAGE, Screen
 from django_plaxqueue.client import health
 from django_plaxqueue.client.audit import audit_entries
+from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.errors import NotFound
 from django_plaxqueue.store.db.database import table, transaction
-from django_plaxqueue.store.queries import browse
-from django_plaxqueue.values import scalars
+from django_plaxqueue.store.queries import listing
+from django_plaxqueue.store.queries.filters import JobFilter
 
 #: An entry is written by the statement that changes the job, so their times agree far better than this.
 SLACK = timedelta(seconds=1)
@@ -24,10 +25,10 @@ class Archive(Screen, section=models.ArchivedJob):
     template = "archive"
 
     def context(self) -> dict[str, Any]:
-        match = browse.Match(*self.target)
-        ids, after = self.keyed("archive", lambda at: browse.archived(match, PAGE, at))
-        rows = table(models.ArchivedJob, self.scope.using).filter(id__in=ids).order_by("-id")
-        return {"rows": [(row, self.name_of(row)) for row in rows], "after": after}
+        match = JobFilter(*self.target)
+        ids = self.by_cursor("archive", lambda at: listing.matching_in_archive(match, PAGE, at))
+        rows = table(models.ArchivedJob, self.scope.using).filter(id__in=ids.data).order_by("-id")
+        return {"rows": [(row, self.name_of(row)) for row in rows], "after": ids.next}
 
 
 class ReplayArchived(Action, section=models.ArchivedJob, name="replay"):
@@ -54,7 +55,8 @@ class Workers(Screen, section=models.Worker):
 
     def context(self) -> dict[str, Any]:
         workers = sorted(
-            health.workers_in(self.target[0]), key=lambda worker: (not worker.alive, worker.name)
+            health.workers_in(self.target[0]),
+            key=lambda worker: (not worker.alive, not worker.stalled, worker.name),
         )
         return {"page": self.numbered(workers)}
 
@@ -66,7 +68,7 @@ class AuditLog(Screen, section=models.AuditEntry):
         scope, queue = self.target
         filters: dict[str, Any] = {name: self.param(name) for name in ("action", "actor", "after")}
         if job_id := self.param("job"):
-            filters |= {"job_id": job_id, **self._lifetime(scalars.row_id(job_id, "job"))}
+            filters |= {"job_id": job_id, **self._lifetime(job_number(scope.using, job_id, "job"))}
         if scope.primitive:
             if not self.primitives:
                 raise NotFound(gettext("There is no such primitive."))

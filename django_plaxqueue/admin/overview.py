@@ -11,7 +11,7 @@ from django_plaxqueue.admin.screen import Screen
 from django_plaxqueue.client import health, stats
 from django_plaxqueue.client.health import Problem
 from django_plaxqueue.store.queries import rollups
-from django_plaxqueue.store.queries.stats import activity
+from django_plaxqueue.store.queries.metrics import activity
 
 #: How many problems of one kind are spelled out: at first, and when asked for all.
 SHOWN = (3, 500)
@@ -19,6 +19,7 @@ SHOWN = (3, 500)
 #: For each kind of problem: whether it is urgent, its badge, and the screen and text of its link.
 REMEDIES = {
     "no_worker": (True, _("No worker"), "worker_changelist", _("See the workers")),
+    "stalled": (True, _("Stalled"), "worker_changelist", _("See the workers")),
     "unknown_task": (True, _("Unknown task"), "job_changelist", _("See the jobs")),
     "backlog": (True, _("Backlog"), "overview_queue", _("See the charts")),
     "leases": (True, _("Leases expire"), "job_changelist", _("See the jobs")),
@@ -31,7 +32,7 @@ REMEDIES = {
 
 
 def describe(screen: Screen, problems: list[Problem], names: dict[Any, str]) -> list[dict[str, Any]]:
-    """The first problems of each kind, with a way to mend each. The last says how many more there are."""
+    """The first problems of each kind, each with its remedy. The last says how many more there are."""
     found: list[dict[str, Any]] = []
     for kind, group in groupby(problems, lambda problem: problem.kind):
         urgent, badge, remedy, text = REMEDIES[kind]
@@ -60,7 +61,7 @@ class Overview(Screen, section=models.Overview):
         page = self.numbered(sorted(listed, key=lambda queue: order.index(worst.get(queue.key))))
         cap = self.cap(len(page))
         depths = stats.measure(scope.using, list(page), cap)
-        pulses = rollups.pulses(scope.using, [depth.key for depth in depths])
+        throughputs = rollups.throughputs(scope.using, [depth.key for depth in depths])
         return {
             "problems": describe(self, problems, names),
             "activity": charts.sparkline(activity(scope)),
@@ -70,7 +71,12 @@ class Overview(Screen, section=models.Overview):
             "cap": cap,
             "capped": any(cap in (each.ready, each.delayed, each.leased, each.dead) for each in depths),
             "rows": [
-                (names[depth.key], depth, charts.sparkline(pulse), REMEDIES.get(worst.get(depth.key, "")))
-                for depth, pulse in zip(depths, pulses, strict=True)
+                (
+                    names[depth.key],
+                    depth,
+                    charts.sparkline(throughput),
+                    REMEDIES.get(worst.get(depth.key, "")),
+                )
+                for depth, throughput in zip(depths, throughputs, strict=True)
             ],
         }

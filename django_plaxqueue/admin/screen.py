@@ -16,7 +16,8 @@ from django.db import ProgrammingError, connections, router
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
-from django.urls import reverse
+from django.urls import register_converter, reverse
+from django.urls.converters import StringConverter
 from django.utils.translation import gettext as _
 from django.views import View
 
@@ -28,10 +29,9 @@ from django_plaxqueue.client.stats import scope_of
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.db.database import connection_for, table, write_alias
 from django_plaxqueue.store.queries import scopes
-from django_plaxqueue.store.queries.browse import Found
 from django_plaxqueue.store.queries.scopes import Scope
 from django_plaxqueue.store.statements import acting_as
-from django_plaxqueue.values import scalars
+from django_plaxqueue.values import records, scalars
 from django_plaxqueue.values.scalars import DEFAULT_NAME
 
 PAGE = 50
@@ -41,6 +41,15 @@ CAPS, FEW_ROWS = (1000, 100), 12
 WINDOWS = (5_000, 500_000)
 #: The parameters that every link passes on.
 NARROWING = ("database", "group", "primitive")
+
+
+class JobIdConverter(StringConverter):
+    """A job's number, or the id of a task's result."""
+
+    regex = "[0-9]+(?:-[0-9a-f]+)?"
+
+
+register_converter(JobIdConverter, "plaxqueue_job_id")
 
 
 class Screen(View):
@@ -57,7 +66,7 @@ class Screen(View):
     def __init_subclass__(cls, section: type[Model] | None = None, name: str = "changelist") -> None:
         if section:
             cls.section = section
-            cls.route = {"changelist": "", "change": "<int:id>/"}.get(name, f"{name}/")
+            cls.route = {"changelist": "", "change": "<plaxqueue_job_id:id>/"}.get(name, f"{name}/")
             SCREENS[f"{section._meta.model_name}_{name}"] = cls
 
     @classmethod
@@ -190,16 +199,16 @@ class Screen(View):
         """One page of a list that is as long as the queues or primitives are many."""
         return Paginator(rows, PAGE).get_page(self.param("page"))
 
-    def keyed(
-        self, listing: object, fetch: Callable[[list[Any] | None], Found]
-    ) -> tuple[list[int], str | None]:
-        """One page of a listing of any length, and the cursor of the next."""
+    def by_cursor(
+        self, listing: object, fetch: Callable[[str | None], records.Page[int]]
+    ) -> records.Page[int]:
+        """One page of ids from a listing of any length. Its cursor is good for that listing alone."""
         signer, cursor = signing.Signer(salt=f"plaxqueue {listing}"), self.param("after")
         try:
-            ids, after = fetch(signer.unsign_object(cursor) if cursor else None)
+            ids = fetch(signer.unsign(cursor) if cursor else None)
         except signing.BadSignature:
             raise InvalidArgument(_("This link is to a page of another listing. Start again.")) from None
-        return ids, signer.sign_object(after) if after else None
+        return records.Page(ids.data, ids.next and signer.sign(ids.next))
 
     def cap(self, rows: int) -> int | None:
         """Where each of so many rows stops counting. The more rows, the sooner."""

@@ -7,6 +7,7 @@ from django.db.transaction import atomic
 
 from django_plaxqueue.cli.console import Console, counted
 from django_plaxqueue.cli.parsing import QUEUE, Commands, argument, queue_of
+from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.client.managing import FINISHED
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.selection import Selection
@@ -21,7 +22,7 @@ FILTERS = (
     argument("--error-type", metavar="PATH", help="only jobs whose error_type is this; `show` prints it"),
 )
 IDS_OR_ALL = (
-    argument("ids", nargs="*", type=int, metavar="ID", help="job ids"),
+    argument("ids", nargs="*", metavar="ID", help="job ids"),
     argument("--all-dead", action="store_true", help="every dead job that passes the filters"),
     *FILTERS,
 )
@@ -44,7 +45,7 @@ def requeue(console: Console, options: Namespace) -> None:
     console.result({"requeued": count, "skipped": skipped}, f"Requeued {counted(count)}.{left}")
 
 
-@commands.add("cancel", *QUEUE, argument("ids", nargs="+", type=int, metavar="ID", help="job ids"))
+@commands.add("cancel", *QUEUE, argument("ids", nargs="+", metavar="ID", help="job ids"))
 def cancel(console: Console, options: Namespace) -> None:
     """Make ready or leased jobs dead. A running one is stopped."""
     queue = queue_of(options)
@@ -87,12 +88,14 @@ def _by_id(options: Namespace) -> bool:
     return bool(options.ids)
 
 
-def _each(queue: Queue, change: Callable[[int], None], ids: list[int]) -> int:
+def _each(queue: Queue, change: Callable[[int], None], ids: list[str]) -> int:
     """Change all of the jobs or none. In the order of their ids, so that two commands cannot deadlock."""
-    with atomic(queue.locator.resolve()[0]):
-        for id in sorted(set(ids)):
-            change(id)
-    return len(set(ids))
+    using = queue.locator.resolve()[0]
+    numbers = sorted({job_number(using, id, "ID") for id in ids})
+    with atomic(using):
+        for number in numbers:
+            change(number)
+    return len(numbers)
 
 
 def _select(queue: Queue, status: str, options: Namespace) -> Selection:

@@ -34,7 +34,9 @@ def jobs(console: Console, options: Namespace) -> None:
     console.page(page, rows, f"id status attempts priority {time} {task} {error} body", "No jobs.")
 
 
-@commands.add("show", argument("id", type=int, help="the job's id"), ONLY_PRIMITIVE, ONLY_GROUP)
+@commands.add(
+    "show", argument("id", help="the id of a job, or of a task's result"), ONLY_PRIMITIVE, ONLY_GROUP
+)
 def show(console: Console, options: Namespace) -> None:
     """Show a job, with the error of each attempt."""
     job = find_job(options.id, using=options.database)

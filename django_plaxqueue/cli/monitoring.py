@@ -18,7 +18,7 @@ from django_plaxqueue.cli.parsing import (
     primitive_of,
 )
 from django_plaxqueue.client.audit import audit_entries
-from django_plaxqueue.client.health import KINDS, Problem, problems
+from django_plaxqueue.client.health import KINDS, Problem, problems, stalled
 from django_plaxqueue.client.workers import list_workers
 from django_plaxqueue.errors import NotFound
 from django_plaxqueue.values import durations, scalars
@@ -31,7 +31,7 @@ commands = Commands()
     ONLY_PRIMITIVE,
     ONLY_GROUP,
     argument("--queue", help="only this queue"),
-    argument("--job", type=int, metavar="ID", help="only entries that list this job"),
+    argument("--job", metavar="ID", help="only entries that list this job"),
     argument("--action", help="only this action, such as requeue"),
     argument("--actor", help="only this actor"),
     argument("--since", metavar="DURATION", help="only this far back, such as 1h; it speeds up a search"),
@@ -49,7 +49,7 @@ def audit(console: Console, options: Namespace) -> None:
                 raise
             primitive_id = scalars.uuid(options.primitive, "--primitive")
     if options.since is not None:
-        since = timezone.now() - timedelta(seconds=durations.with_unit(options.since, "--since"))
+        since = timezone.now() - timedelta(seconds=durations.seconds(options.since, "--since"))
     page = audit_entries(
         primitive_id=primitive_id,
         job_id=options.job,
@@ -76,7 +76,7 @@ def workers(console: Console, options: Namespace) -> None:
     rows = (
         as_dict(worker)
         | {
-            "state": "silent" if not worker.alive else "stopping" if worker.stopping else "alive",
+            "state": worker.state,
             "serves": f"{worker.group or '*'}/{worker.primitive or '*'}",
             "jobs": len(worker.running),
         }
@@ -103,7 +103,7 @@ def workers(console: Console, options: Namespace) -> None:
         nargs="?",
         const=socket.gethostname(),
         metavar="NAME",
-        help="check only that a worker of this name or host is alive (default: this host)",
+        help="check only that a worker of this name or host is alive and not stalled (default: this host)",
     ),
 )
 def health(console: Console, options: Namespace) -> None:
@@ -120,6 +120,6 @@ def health(console: Console, options: Namespace) -> None:
 
 
 def _probe(name: str, using: str | None) -> list[Problem]:
-    if any(worker.alive and name in (worker.name, worker.host) for worker in list_workers(using)):
-        return []
+    if live := [each for each in list_workers(using) if each.alive and name in (each.name, each.host)]:
+        return stalled(live)
     return [Problem("no_worker", f"No live worker has the name or host {name}.")]

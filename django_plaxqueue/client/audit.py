@@ -8,11 +8,13 @@ from uuid import UUID
 from django.db.models import BooleanField, Max, Q
 from django.db.models.expressions import RawSQL
 
+from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.store.db.database import models, table, write_alias
 from django_plaxqueue.store.queries.read import read_cursor
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.records import Page
+from django_plaxqueue.values.result_ids import JobId
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
 
 
@@ -35,7 +37,7 @@ def audit_entries(
     primitive_id: UUID | str | None = None,
     group: str | None = None,
     queue: str | None = None,
-    job_id: int | None = None,
+    job_id: JobId | None = None,
     action: str | None = None,
     actor: str | None = None,
     since: datetime | None = None,
@@ -68,7 +70,7 @@ def audit_entries(
     if queue is not None:
         rows = rows.filter(queue=scalars.name(queue, "queue"))
     if job_id is not None:
-        rows = rows.filter(RawSQL("%s = ANY(job_ids)", (scalars.row_id(job_id),), BooleanField()))
+        rows = rows.filter(RawSQL("%s = ANY(job_ids)", (job_number(using, job_id),), BooleanField()))
     for column, text in {"action": action, "actor": actor}.items():
         if text is not None:
             rows = rows.filter(**{column: scalars.storable(str(text))})

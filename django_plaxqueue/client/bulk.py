@@ -11,9 +11,9 @@ from django_plaxqueue.client.selection import BATCH, Selection
 from django_plaxqueue.store import primitives
 from django_plaxqueue.store.jobs.actions import OperatorAction, Step
 from django_plaxqueue.store.primitives import Place
-from django_plaxqueue.store.queries import browse
-from django_plaxqueue.store.queries.browse import Match
-from django_plaxqueue.store.queries.scopes import Named
+from django_plaxqueue.store.queries import finished
+from django_plaxqueue.store.queries.filters import JobFilter
+from django_plaxqueue.store.queries.scopes import QueueName
 from django_plaxqueue.values.durations import Duration
 
 #: A primitive's id, a queue, and the place inside it; None for a queue that has been dealt with.
@@ -24,11 +24,11 @@ Position = tuple[str, str, str | None]
 class Bulk:
     """The jobs that match and had finished by `before`. One that finishes later is never touched."""
 
-    match: Match
+    match: JobFilter
     before: datetime
 
-    def count(self) -> list[tuple[Named, int]]:
-        return browse.count_finished(self.match, self.before)
+    def count(self) -> list[tuple[QueueName, int]]:
+        return finished.affected(self.match, self.before)
 
     def steps(
         self, action: OperatorAction, start: Position | None = None, spread: Duration | None = None
@@ -48,13 +48,13 @@ class Bulk:
             primitives.record(
                 Place(self.match.scope.using, named.key[0]), "export", queue=named.queue, count=count
             )
-        return (chunk for _, selection in self._selections() for chunk in browse.bodies(selection._jobs))
+        return (chunk for _, selection in self._selections() for chunk in finished.bodies(selection._jobs))
 
     def _selections(self, start: Position | None = None) -> Iterator[tuple[tuple[str, str], Selection]]:
         match = self.match
         given = {"task": match.task, "error_type": match.error_type}
         filters: dict[str, Any] = {name: text or None for name, text in given.items() if text is not None}
-        for id, name in browse.finished_queues(match):
+        for id, name in finished.queues(match):
             place = (str(id), name)
             if not start or place > tuple(start[:2]) or (place == tuple(start[:2]) and start[2]):
                 queue = Queue(Locator(match.scope.using, id), name)

@@ -12,13 +12,24 @@ from django_plaxqueue import conf
 from django_plaxqueue.client.schedules import ScheduleInfo, list_schedules
 from django_plaxqueue.client.stats import scope_of, survey
 from django_plaxqueue.client.workers import WorkerInfo, list_workers
-from django_plaxqueue.store.queries import rollups, scopes, stats
+from django_plaxqueue.store.queries import metrics, rollups, scopes
+from django_plaxqueue.store.queries.metrics import QueueSummary
 from django_plaxqueue.store.queries.scopes import Scope
-from django_plaxqueue.store.queries.stats import Standing
 from django_plaxqueue.values import scalars
 
 #: The kinds of problem, the most pressing first.
-KINDS = ("no_worker", "unknown_task", "backlog", "leases", "dead", "schedule", "paused", "held", "growth")
+KINDS = (
+    "no_worker",
+    "stalled",
+    "unknown_task",
+    "backlog",
+    "leases",
+    "dead",
+    "schedule",
+    "paused",
+    "held",
+    "growth",
+)
 #: A queue with no worker is fine while receive(), HTTP or drain() was at work on it this lately.
 QUIET = timedelta(minutes=1)
 LONG_WAIT = timedelta(minutes=5)
@@ -44,11 +55,12 @@ def problems(
     return problems_in(scope, survey(scope))
 
 
-def problems_in(scope: Scope, queues: Sequence[Standing]) -> list[Problem]:
+def problems_in(scope: Scope, queues: Sequence[QueueSummary]) -> list[Problem]:
     """The same, for a caller that has surveyed the queues already."""
     workers = [worker for worker in list_workers(scope.using) if worker.alive]
     found = [problem for queue in queues for problem in _of_queue(queue, workers)]
     found += _unknown_tasks(scope.using, [queue for queue in queues if queue.unknown_since])
+    found += stalled(_serving(scope, workers))
     found += _overdue(scope)
     for id, name in scopes.members(scope, paused=True).items():
         found.append(Problem("paused", _("Primitive %s is paused: every send and receive fails.") % name, id))
@@ -57,7 +69,7 @@ def problems_in(scope: Scope, queues: Sequence[Standing]) -> list[Problem]:
     return sorted(found, key=lambda problem: KINDS.index(problem.kind))
 
 
-def _of_queue(queue: Standing, workers: list[WorkerInfo]) -> Iterator[Problem]:
+def _of_queue(queue: QueueSummary, workers: list[WorkerInfo]) -> Iterator[Problem]:
     def problem(kind: str, message: str, since: datetime | None = None, **more: object) -> Problem:
         return Problem(kind, message % {"queue": queue, **more}, *queue.key, since)
 
@@ -80,7 +92,7 @@ def _of_queue(queue: Standing, workers: list[WorkerInfo]) -> Iterator[Problem]:
         yield problem("dead", message, queue.first_new_dead, error=error)
 
 
-def _unserved_since(queue: Standing, workers: list[WorkerInfo]) -> datetime | None:
+def _unserved_since(queue: QueueSummary, workers: list[WorkerInfo]) -> datetime | None:
     if queue.active_at and queue.now - queue.active_at < QUIET:
         return None
     waiting = [
@@ -91,14 +103,14 @@ def _unserved_since(queue: Standing, workers: list[WorkerInfo]) -> datetime | No
     return min(waiting, default=None)
 
 
-def _falls_behind(queue: Standing, wait: timedelta) -> bool:
+def _falls_behind(queue: QueueSummary, wait: timedelta) -> bool:
     """While a backlog shrinks, the jobs that just ran had waited longer than the oldest has now."""
     lately = rollups.percentile(rollups.histogram(queue.waits), 0.5) or 0
     return wait >= LONG_WAIT and wait.total_seconds() > lately
 
 
-def _unknown_tasks(using: str, queues: list[Standing]) -> Iterator[Problem]:
-    for queue, (names, more) in zip(queues, stats.unknown_tasks(using, queues), strict=True):
+def _unknown_tasks(using: str, queues: list[QueueSummary]) -> Iterator[Problem]:
+    for queue, (names, more) in zip(queues, metrics.unknown_tasks(using, queues), strict=True):
         # With neither, a newer worker has run them meanwhile.
         if names or more:
             message = _("Queue %(queue)s holds a task that no worker knows: %(names)s.")
@@ -108,15 +120,23 @@ def _unknown_tasks(using: str, queues: list[Standing]) -> Iterator[Problem]:
             )
 
 
+def stalled(live: Sequence[WorkerInfo]) -> list[Problem]:
+    message = _("Worker %s is not storing the outcomes of its jobs, so they may run again. See its log.")
+    return [Problem("stalled", message % worker.name) for worker in live if worker.stalled]
+
+
 def workers_in(scope: Scope) -> list[WorkerInfo]:
     """The workers that may serve the scope's primitives."""
+    return _serving(scope, list_workers(scope.using))
 
+
+def _serving(scope: Scope, workers: Sequence[WorkerInfo]) -> list[WorkerInfo]:
     def serves(group: str | None, primitive: str | None) -> bool:
         return group in (None, scope.group or group) and primitive in (None, scope.primitive or primitive)
 
     return [
         worker
-        for worker in list_workers(scope.using)
+        for worker in workers
         if serves(worker.group, worker.primitive)
         or any(serves(*name.split("/")[:2]) for name in worker.queues if "/" in name)
     ]
@@ -147,7 +167,7 @@ def _growth(using: str) -> Iterator[Problem]:
         "archive": _("archived jobs"),
         "audit": _("audit entries"),
     }
-    for kind, size in stats.sizes(using).items():
+    for kind, size in metrics.sizes(using).items():
         if size >= MANY_ROWS and kind not in conf.settings().retention:
             message = _(
                 'About %(size)s %(rows)s are kept for ever. Set "%(kind)s" in PLAXQUEUE["RETENTION"].'

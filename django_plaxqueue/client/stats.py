@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from django_plaxqueue.store.db.database import write_alias
-from django_plaxqueue.store.queries import rollups, stats
-from django_plaxqueue.store.queries.scopes import Named, Scope
-from django_plaxqueue.store.queries.stats import Standing
-from django_plaxqueue.store.queries.stats import Totals as Totals
+from django_plaxqueue.store.queries import counts, metrics, rollups
+from django_plaxqueue.store.queries.metrics import QueueSummary
+from django_plaxqueue.store.queries.metrics import Totals as Totals
+from django_plaxqueue.store.queries.scopes import QueueName, Scope
 from django_plaxqueue.values import scalars
 
 CAP = 10_000
 
 
 @dataclass(frozen=True, slots=True)
-class Depth(Named):
+class Depth(QueueName):
     """A queue's jobs. A count that equals the cap means "at least so many"."""
 
     ready: int
@@ -36,16 +36,17 @@ def scope_of(using: str | None, group: str | None, primitive: str | UUID | None)
     return Scope(write_alias(using), None if group is None else scalars.name(group, "group"), primitive)
 
 
-def survey(scope: Scope, queue: str | None = None) -> list[Standing]:
-    """The queues as they stand. Folding here keeps the roll-ups fresh where no worker runs."""
+def survey(scope: Scope, queue: str | None = None) -> list[QueueSummary]:
+    """A summary of each queue. It also updates the roll-ups, which nothing else does where no worker runs."""
     rollups.roll_up(scope.using, batches=1)
-    return stats.survey(scope, queue)
+    return metrics.summaries(scope, queue)
 
 
-def measure(using: str, queues: Sequence[Standing], cap: int | None) -> list[Depth]:
+def measure(using: str, queues: Sequence[QueueSummary], cap: int | None) -> list[Depth]:
     """Count the jobs of some queues from a survey."""
     found = []
-    for each, (ready, delayed, leased, dead) in zip(queues, stats.counts(using, queues, cap), strict=True):
+    counted = counts.count(using, [each.key for each in queues], ("due", "delayed", "leased", "dead"), cap)
+    for each, (ready, delayed, leased, dead) in zip(queues, counted, strict=True):
         wait = (each.now - each.due_since).total_seconds() if each.due_since else None
         named = (each.primitive_id, each.group, each.primitive, each.queue)
         found.append(Depth(*named, ready, delayed, leased, dead, wait, each.held, each.paused))
@@ -70,4 +71,4 @@ def totals(
     """Each queue's outcomes so far. They only grow, unless the queue is idle for 30 days."""
     scope = scope_of(using, group, primitive)
     rollups.roll_up(scope.using)
-    return stats.totals(scope)
+    return metrics.totals(scope)

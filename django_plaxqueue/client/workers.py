@@ -29,6 +29,14 @@ class WorkerInfo:
     started_at: datetime
     seen_at: datetime
     alive: bool
+    #: It reports, but the outcomes of its finished jobs are not being stored.
+    stalled: bool
+
+    @property
+    def state(self) -> str:
+        if not self.alive:
+            return "silent"
+        return "stalled" if self.stalled else "stopping" if self.stopping else "alive"
 
     def serves(self, group: str, primitive: str, queue: str, tasks: bool = False) -> bool:
         in_scope = self.group in (None, group) and self.primitive in (None, primitive)

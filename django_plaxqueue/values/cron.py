@@ -81,7 +81,7 @@ def parse(cron: object, every: object, timezone: object) -> Timing:
         return Timing(_expression(cron), _zone(settings.TIME_ZONE if timezone is None else timezone))
     if timezone is not None:
         raise InvalidArgument("An interval has no timezone. For a local time of day, pass cron.")
-    if (seconds := durations.with_unit(every, "every")) < SHORTEST:
+    if (seconds := durations.seconds(every, "every")) < SHORTEST:
         raise InvalidArgument(f"every must be at least {SHORTEST * 1000:.0f}ms.")
     return Timing(every=seconds)
 

@@ -200,3 +200,12 @@ def test_the_overview_leads_with_problems_and_their_queues(operator):
     assert "2 more like this" in text(page)
     assert url("deadletter_changelist", queue="z0") in links(page)
     assert operator.read("overview_changelist", problems="all").count("has new dead letters") == 5
+
+
+def test_a_stalled_worker_is_a_problem_where_it_serves_and_while_it_lives(operator):
+    add_worker(stalled=True)
+    assert (kinds(), kinds(group="other")) == (["stalled"], [])
+    assert "Worker web-1:42 is not storing the outcomes" in operator.read("overview_changelist")
+    assert "Stalled" in operator.read("worker_changelist")
+    age(models.Worker, 1, "seen_at")
+    assert kinds() == []

@@ -142,3 +142,12 @@ def test_the_archive_pages_and_replays(operator):
     assert operator.listed("archivedjob_changelist", queue="a") == ids[30:]
     assert "Sent 2 new jobs." in operator.do("archivedjob_replay", id=ids[:2])
     assert [job.body for job in get_queue("b").receive(max=5)] == [{"n": 28}, {"n": 29}]
+
+
+def test_a_results_id_opens_and_finds_its_job(operator):
+    id = emails.send(1).id
+    models.Job.objects.update(result_secret="a" * 32)
+    right, wrong = f"{id}-{'a' * 32}", f"{id}-{'b' * 32}"
+    assert f"Job {id}" in operator.read("job_change", right)
+    assert operator.client.get(url("job_change", wrong)).status_code == 404
+    assert (operator.listed(q=right), operator.listed(q=wrong)) == ([id], [])

@@ -95,3 +95,12 @@ def test_a_tokens_secret_is_printed_once(cli):
     assert [row["status"] for row in cli.json("token list --group g")] == ["revoked"]
     with pytest.raises(Unauthorized):
         authenticate(secret)
+
+
+def test_a_worker_that_stores_no_outcomes_fails_health(cli):
+    add_worker("well-1", "here")
+    add_worker("stuck-2", "here", stalled=True)
+    for words in ("health", "health --worker here", "health --worker stuck-2"):
+        assert "Worker stuck-2 is not storing the outcomes" in cli.error(words)
+    assert cli("health --worker well-1") == cli("health --ignore stalled") == "No problems.\n"
+    assert ["stuck-2", "stalled"] in [line.split()[:2] for line in cli("workers").splitlines()]

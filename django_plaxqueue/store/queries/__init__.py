@@ -1,1 +1,1 @@
-"""Listings, counts and metrics."""
+"""Reading many jobs or queues at once: listings, counts and metrics."""

@@ -1,14 +1,33 @@
-"""Exact counts of a primitive's jobs, by queue."""
+"""Counting jobs. Every count is by queue and by state, and each state is read along its own index."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any, NamedTuple
+from uuid import UUID
 
-from django_plaxqueue.store.db.database import compiled, execute
-from django_plaxqueue.store.primitives import MINE, Place
-from django_plaxqueue.store.queries import read
-from django_plaxqueue.store.statements import HELD, NOW
-from django_plaxqueue.values.scalars import STATUSES, site_time
+from django_plaxqueue.store.primitives import Place
+from django_plaxqueue.store.queries.scopes import (
+    CLAIM_RANGES,
+    GIVEN_QUEUES,
+    IN_QUEUE,
+    QUEUES_WITH,
+    QUEUES_WITH_SETTINGS,
+    RANKS,
+    SCOPE,
+    Scope,
+    claim_ranges,
+    given_queues,
+    read_by_index,
+)
+from django_plaxqueue.store.statements import HELD, NOW, Address
+from django_plaxqueue.values.scalars import site_time
+
+
+class Count(NamedTuple):
+    #: Due, or with an expired lease.
+    visible: int
+    in_flight: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,35 +44,84 @@ class QueueStats:
     held: bool
 
 
+def _rows(where: str, column: str = "") -> str:
+    return f"SELECT {column} FROM plaxqueue_job WHERE {IN_QUEUE} AND {where}"
+
+
+def _waiting(when: str, column: str = "") -> str:
+    # Parked jobs are not indexed by time. Under a cap, the first of them stand for all.
+    parked = f"SELECT {column} FROM ({_rows('parked', 'run_at')} LIMIT %(cap)s::bigint) AS job WHERE {when}"
+    return " UNION ALL ".join([*(_rows(f"{where} AND {when}", column) for where in claim_ranges()), parked])
+
+
+def _count(rows: str) -> str:
+    return f"(SELECT count(*) FROM ({rows} LIMIT %(cap)s::bigint) AS capped)"
+
+
+#: What can be asked of a queue.
+FIGURES = {
+    "due": _count(_waiting(f"run_at <= {NOW}")),
+    "delayed": _count(_waiting(f"run_at > {NOW}")),
+    "leased": _count(_rows("status = 'leased'")),
+    "lease_expired": _count(_rows(f"status = 'leased' AND lease_until <= {NOW}")),
+    "done": _count(_rows("status = 'done'")),
+    "dead": _count(_rows("status = 'dead'")),
+    "oldest_due": f"(SELECT min(run_at) FROM ({_waiting(f'run_at <= {NOW}', 'run_at')}) AS due)",
+    "held": f"EXISTS (SELECT FROM plaxqueue_queue_state WHERE {IN_QUEUE} AND {HELD})",
+}
+
+_UNFINISHED = [
+    f"SELECT id, queue FROM ({CLAIM_RANGES}) AS ranges",
+    QUEUES_WITH["parked"],
+    QUEUES_WITH["leased"],
+]
+_OTHERS = [QUEUES_WITH["done"], QUEUES_WITH["dead"], QUEUES_WITH_SETTINGS]
+_FOR_COUNT = ("due", "leased", "lease_expired")
+
+
+def count(
+    using: str, queues: Sequence[tuple[UUID, str]], figures: Sequence[str], cap: int | None = None
+) -> list[tuple[Any, ...]]:
+    """Some of FIGURES for each of these queues, in order. Each count stops at `cap`."""
+    sql = f"WITH {RANKS} SELECT {_columns(figures)} FROM {GIVEN_QUEUES} ORDER BY position"
+    return read_by_index(using, sql, {**given_queues(queues), "cap": cap})
+
+
+def of_queue(address: Address) -> Count:
+    return _total(count(address.using, [(address.primitive, address.queue)], _FOR_COUNT))
+
+
+def of_primitive(place: Place) -> Count:
+    return _total([row[1:] for row in _count_all(place, _UNFINISHED, _FOR_COUNT)])
+
+
 def queues(place: Place, also: Iterable[str] = ()) -> list[QueueStats]:
     """The queues that have jobs, a hold or limits, and `also` these, by name."""
-    scope = read.jobs(place.using, primitive_id=place.primitive)
-    parts = []
-    for status in STATUSES:
-        # Each part reads only the columns that its index has.
-        run_at = "run_at" if status == "ready" else "NULL::timestamptz"
-        columns = ("queue", "run_at") if status == "ready" else ("queue",)
-        parts += [
-            f"""SELECT queue, '{status}', count(*), min({run_at}), count(*) FILTER (WHERE {run_at} > {NOW})
-                FROM ({compiled(part.values(*columns))}) AS part GROUP BY queue"""
-            for part in read.by_index(scope, status)
-        ]
-    parts += [
-        f"""SELECT queue, CASE WHEN {HELD} THEN 'held' END, 0, NULL, 0 FROM plaxqueue_queue_state
-            WHERE {MINE} AND ({HELD} OR limits <> '{{}}')""",
-        "SELECT unnest(%(also)s::text[]), NULL, 0, NULL, 0",
-    ]
-    totals = ", ".join(
-        f"sum(CASE WHEN kind = '{status}' THEN jobs ELSE 0 END)::bigint" for status in STATUSES
-    )
-    sql = f"""
-        SELECT queue, {totals}, min(first) FILTER (WHERE first <= {NOW}), sum(later)::bigint,
-            bool_or(kind = 'held') IS TRUE
-        FROM ({" UNION ALL ".join(parts)}) AS counted (queue, kind, jobs, first, later)
-        GROUP BY queue ORDER BY queue COLLATE "C"
-    """
-    rows = execute(place.using, sql, place.params(also=list(also)))
+    figures = ("due", "delayed", "leased", "done", "dead", "oldest_due", "held")
+    rows = _count_all(place, _UNFINISHED + _OTHERS, figures, also)
     return [
-        QueueStats(queue, ready, leased, done, dead, oldest and site_time(oldest), delayed, held)
-        for queue, ready, leased, done, dead, oldest, delayed, held in rows
+        QueueStats(queue, due + delayed, leased, done, dead, oldest and site_time(oldest), delayed, held)
+        for queue, due, delayed, leased, done, dead, oldest, held in rows
     ]
+
+
+def _count_all(
+    place: Place, finders: list[str], figures: Sequence[str], also: Iterable[str] = ()
+) -> list[tuple[Any, ...]]:
+    """The name and figures of each queue that one of the queries finds, as of one moment."""
+    scope = Scope(place.using, primitive=place.primitive)
+    listed = " UNION ".join([*finders, "SELECT %(id)s::uuid, unnest(%(also)s::text[])"])
+    sql = f"""
+        WITH {SCOPE}, {RANKS}
+        SELECT queue, {_columns(figures)} FROM ({listed}) AS listed ORDER BY queue COLLATE "C"
+    """
+    return read_by_index(place.using, sql, scope.params(also=list(also), cap=None))
+
+
+def _columns(figures: Sequence[str]) -> str:
+    return ", ".join(FIGURES[name] for name in figures)
+
+
+def _total(rows: Sequence[tuple[int, ...]]) -> Count:
+    visible = sum(due + expired for due, _, expired in rows)
+    return Count(visible, sum(leased - expired for _, leased, expired in rows))

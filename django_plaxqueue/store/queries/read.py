@@ -1,4 +1,4 @@
-"""Looking at jobs. Each status is read along its own index."""
+"""Querysets of jobs, their records, and the cursors that say where a page or a batch ended."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from django_plaxqueue.models.job import JobQuerySet
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_BAD_CURSOR = "after must be the `next` of an earlier page of this listing."
+BAD_CURSOR = "after must be the `next` of an earlier page of this listing."
 
 
 class Count(NamedTuple):
@@ -104,7 +104,7 @@ def page(scope: "JobQuerySet", status: str | None, limit: int, after: object) ->
 
 def _ready_past(scope: "JobQuerySet", priority: int, microseconds: int, id: int) -> list["JobQuerySet"]:
     if priority not in scalars.PRIORITIES:
-        raise InvalidArgument(_BAD_CURSOR)
+        raise InvalidArgument(BAD_CURSOR)
     return [
         *by_index(past(scope, "run_at", microseconds, id), "ready", range(priority, priority + 1)),
         *by_index(scope, "ready", range(scalars.PRIORITIES.start, priority)),
@@ -113,11 +113,16 @@ def _ready_past(scope: "JobQuerySet", priority: int, microseconds: int, id: int)
 
 def past(scope: "JobQuerySet", column: str, microseconds: int, id: int) -> "JobQuerySet":
     """The jobs after a time and an id, as a row comparison that an index can start from."""
+    return scope.filter(
+        RawSQL(f"({column}, id) > (%s, %s)", (from_microseconds(microseconds), id), BooleanField())
+    )
+
+
+def from_microseconds(microseconds: int) -> datetime:
     try:
-        time = _EPOCH + timedelta(microseconds=microseconds)
+        return _EPOCH + timedelta(microseconds=microseconds)
     except OverflowError:
-        raise InvalidArgument(_BAD_CURSOR) from None
-    return scope.filter(RawSQL(f"({column}, id) > (%s, %s)", (time, id), BooleanField()))
+        raise InvalidArgument(BAD_CURSOR) from None
 
 
 def write_cursor(key: Sequence[int | datetime]) -> str:
@@ -133,7 +138,7 @@ def read_cursor(cursor: object, length: int) -> list[int]:
     except ValueError:
         numbers = []
     if len(numbers) != length or any(abs(number) > scalars.MAX_ID for number in numbers):
-        raise InvalidArgument(_BAD_CURSOR)
+        raise InvalidArgument(BAD_CURSOR)
     return numbers
 
 

@@ -11,6 +11,7 @@ from uuid import UUID
 
 from django_plaxqueue.store.db.commits import after_commit
 from django_plaxqueue.store.db.database import execute
+from django_plaxqueue.store.queries.scopes import GIVEN_QUEUES, IN_QUEUE, given_queues
 from django_plaxqueue.store.statements import NOW, Address, from_now
 
 OUTCOMES = ("done", "retry", "dead", "lost", "unknown")
@@ -22,6 +23,7 @@ TOTALS_KEPT = 30 * 86_400
 #: A histogram's buckets to each doubling of the time. A percentile is then within 9%.
 RESOLUTION = 4
 BATCH = 5000
+#: Where no worker runs, a consumer folds the samples after this many claims.
 CLAIMS_TO_A_FOLD = 400
 
 # Each process starts its count somewhere else, so that short-lived ones fold their share too.
@@ -29,7 +31,7 @@ _claims: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(os.getpi
 
 
 #: The attempts that succeeded and that failed in each of the finest spans, oldest first.
-Pulse: TypeAlias = list[tuple[int, int]]
+Throughput: TypeAlias = list[tuple[int, int]]
 
 
 class Span(NamedTuple):
@@ -69,7 +71,7 @@ def added(histograms: str) -> str:
         ) AS buckets)"""
 
 
-# Whoever has the lock folds, and the others pass: two folds could deadlock on the same spans.
+# Only the process that gets the lock does any work: two folds could deadlock on the same spans.
 FOLD = f"""
     WITH turn AS MATERIALIZED (SELECT pg_try_advisory_xact_lock(hashtextextended('plaxqueue_rollup', 0))),
     taken AS (
@@ -95,14 +97,14 @@ FOLD = f"""
         WHERE expires_at > {NOW} GROUP BY 1, 2, 3, 4
     ),
     folded AS (
-        INSERT INTO plaxqueue_rollup AS held
+        INSERT INTO plaxqueue_rollup AS stored
             (step, primitive_id, queue, start, expires_at, {_each("{}")}, waits, runs)
         SELECT step, primitive_id, queue, start, expires_at, {_each("{}")}, {added("waits")}, {added("runs")}
         FROM spans
         ON CONFLICT (step, primitive_id, queue, start) DO UPDATE SET expires_at = excluded.expires_at,
-            {_each("{0} = held.{0} + excluded.{0}")},
-            waits = {added("ARRAY[held.waits, excluded.waits]")},
-            runs = {added("ARRAY[held.runs, excluded.runs]")}
+            {_each("{0} = stored.{0} + excluded.{0}")},
+            waits = {added("ARRAY[stored.waits, excluded.waits]")},
+            runs = {added("ARRAY[stored.runs, excluded.runs]")}
     ),
     expired AS (
         DELETE FROM plaxqueue_rollup WHERE id = ANY(ARRAY(
@@ -121,21 +123,14 @@ SERIES = f"""
         WHERE step = %(step)s::int AND primitive_id = %(primitive)s AND queue = %(queue)s
     ) AS rollup USING (start) ORDER BY start"""
 
-#: The queues that a statement is asked about, numbered from 1.
-ASKED = "unnest(%(primitives)s::uuid[], %(queues)s::text[]) WITH ORDINALITY AS asked (id, name, position)"
-
 #: How many steps back a span is.
 AGE = f"floor(date_part('epoch', {NOW} - start) / step)::bigint"
 
-PULSES = f"""
+THROUGHPUTS = f"""
     SELECT (
         SELECT array_agg(ARRAY[{AGE}, done, retry + dead + lost])
-        FROM plaxqueue_rollup WHERE step = {FINEST} AND primitive_id = asked.id AND queue = asked.name
-    ) FROM {ASKED} ORDER BY position"""
-
-
-def asked(queues: Sequence[tuple[UUID, str]]) -> dict[str, object]:
-    return {"primitives": [id for id, _ in queues], "queues": [name for _, name in queues]}
+        FROM plaxqueue_rollup WHERE step = {FINEST} AND {IN_QUEUE}
+    ) FROM {GIVEN_QUEUES} ORDER BY position"""
 
 
 def roll_up(using: str, batches: int = 10) -> None:
@@ -157,11 +152,11 @@ def series(address: Address, step: int) -> list[Span]:
     return [Span(*row[:-2], *map(histogram, row[-2:])) for row in rows]
 
 
-def pulses(using: str, queues: Sequence[tuple[UUID, str]]) -> list[Pulse]:
-    return [pulse(spans or ()) for (spans,) in execute(using, PULSES, asked(queues))]
+def throughputs(using: str, queues: Sequence[tuple[UUID, str]]) -> list[Throughput]:
+    return [throughput(spans or ()) for (spans,) in execute(using, THROUGHPUTS, given_queues(queues))]
 
 
-def pulse(spans: Iterable[Sequence[int]]) -> Pulse:
+def throughput(spans: Iterable[Sequence[int]]) -> Throughput:
     by_age = {age: (done, failed) for age, done, failed in spans}
     return [by_age.get(age, (0, 0)) for age in reversed(range(KEPT[FINEST] // FINEST))]
 

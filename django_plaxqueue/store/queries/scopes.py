@@ -1,5 +1,6 @@
-"""Finding the queues of many primitives, with one index probe for each queue and no scan."""
+"""Finding the queues of many primitives, with one index look-up for each queue and no scan."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -7,7 +8,7 @@ from uuid import UUID
 from django.db import transaction
 
 from django_plaxqueue.store.db.database import connection_for, execute
-from django_plaxqueue.store.statements import first_of_each
+from django_plaxqueue.store.statements import HELD, first_of_each
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
 
 
@@ -28,7 +29,7 @@ class Scope(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Named:
+class QueueName:
     """A queue, and the primitive that it is in."""
 
     primitive_id: UUID
@@ -51,7 +52,13 @@ def label(id: UUID, primitive: str, queue: str) -> str:
 
 JOBS = "plaxqueue_job"
 RANK = "(priority * -1)"
-IN_LINE = "status = 'ready' AND NOT parked"
+IN_CLAIM_INDEX = "status = 'ready' AND NOT parked"
+#: A statement about many queues calls each of them `listed`. This is the condition for its rows.
+IN_QUEUE = "primitive_id = listed.id AND queue = listed.queue"
+#: The queues that were passed with given_queues(), numbered from 1.
+GIVEN_QUEUES = (
+    "unnest(%(primitives)s::uuid[], %(queues)s::text[]) WITH ORDINALITY AS listed (id, queue, position)"
+)
 
 #: Two parts of a WITH: the scope's primitives, and the ranks that any ready job has.
 SCOPE = f"""scope AS MATERIALIZED (
@@ -64,16 +71,18 @@ SCOPE = f"""scope AS MATERIALIZED (
         AND (%(name)s::text IS NULL OR name = %(name)s::text)
         AND (%(id)s::uuid IS NULL OR id = %(id)s::uuid))"""
 RANKS = f"""ranks AS MATERIALIZED (
-    SELECT g0 AS rank FROM {first_of_each(JOBS, IN_LINE, (RANK,), "primitive_id")} AS each)"""
+    SELECT g0 AS rank FROM {first_of_each(JOBS, IN_CLAIM_INDEX, (RANK,), "primitive_id")} AS each)"""
 
 _MINE = "primitive_id = scope.id"
-_EACH_LANE = first_of_each(JOBS, f"{IN_LINE} AND {RANK} = rank AND {_MINE}", ("queue", "is_task"), "run_at")
-#: Each run of the claim index that belongs to the scope, with its earliest run_at.
-LANES = f"""
+_EACH_RANGE = first_of_each(
+    JOBS, f"{IN_CLAIM_INDEX} AND {RANK} = rank AND {_MINE}", ("queue", "is_task"), "run_at"
+)
+#: Each range of the claim index that belongs to the scope, with its earliest run_at.
+CLAIM_RANGES = f"""
     SELECT scope.id, g0::text AS queue, g1 AS is_task, rank, first
-    FROM scope, ranks, LATERAL {_EACH_LANE} AS each"""
+    FROM scope, ranks, LATERAL {_EACH_RANGE} AS each"""
 
-STEER = """SELECT set_config('jit', 'off', true), set_config('enable_seqscan', 'off', true),
+_INDEXES_ONLY = """SELECT set_config('jit', 'off', true), set_config('enable_seqscan', 'off', true),
     set_config('enable_bitmapscan', 'off', true), set_config('max_parallel_workers_per_gather', '0', true)"""
 
 
@@ -83,11 +92,33 @@ def queues_of(where: str, then: str, table: str = JOBS) -> str:
     return f"SELECT scope.id, g0::text AS queue FROM scope, LATERAL {hop} AS each"
 
 
-def probe(using: str, sql: str, params: dict[str, Any]) -> list[tuple[Any, ...]]:
+#: For each partial index but the claim's, a query for the scope's queues that have jobs in it.
+QUEUES_WITH = {
+    "parked": queues_of("parked", "concurrency_key"),
+    "leased": queues_of("status = 'leased'", "lease_until"),
+    "done": queues_of("status = 'done'", "completed_at"),
+    "dead": queues_of("status = 'dead'", "completed_at"),
+}
+QUEUES_WITH_SETTINGS = f"""
+    SELECT scope.id, queue FROM scope JOIN plaxqueue_queue_state ON primitive_id = scope.id
+    WHERE {HELD} OR limits <> '{{}}'"""
+
+
+def claim_ranges() -> tuple[str, str]:
+    """The conditions for a queue's plain jobs and for its tasks in the claim index. They need RANKS."""
+    ranked = f"{IN_CLAIM_INDEX} AND {RANK} = ANY(ARRAY(TABLE ranks))"
+    return f"{ranked} AND is_task = false", f"{ranked} AND is_task = true"
+
+
+def given_queues(queues: Sequence[tuple[UUID, str]]) -> dict[str, object]:
+    return {"primitives": [id for id, _ in queues], "queues": [name for _, name in queues]}
+
+
+def read_by_index(using: str, sql: str, params: dict[str, Any]) -> list[tuple[Any, ...]]:
     """Read by index whatever the statistics say, and spend no time on compiling a large plan."""
     connection_for(using)
     with transaction.atomic(using):
-        execute(using, STEER, replan=False)
+        execute(using, _INDEXES_ONLY, replan=False)
         rows = execute(using, sql, params)
         # The settings would otherwise last as long as a transaction around this one.
         transaction.set_rollback(True, using)

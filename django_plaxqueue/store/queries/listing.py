@@ -1,0 +1,127 @@
+"""The orders in which jobs are listed: those of Queue.jobs(), and those of the admin."""
+
+from dataclasses import fields
+
+from django_plaxqueue.store.db.database import models, table
+from django_plaxqueue.store.queries import read
+from django_plaxqueue.store.queries.causes import CAUSES, OF_CAUSE
+from django_plaxqueue.store.queries.filters import JobFilter
+from django_plaxqueue.store.queries.paging import Section, Source, page
+from django_plaxqueue.store.queries.scopes import (
+    CLAIM_RANGES,
+    IN_CLAIM_INDEX,
+    JOBS,
+    QUEUES_WITH,
+    RANK,
+    Scope,
+    claim_ranges,
+    queues_of,
+)
+from django_plaxqueue.store.statements import NOW, Address
+from django_plaxqueue.values.records import ArchivedRecord, Page, Record
+
+_ARCHIVE = "plaxqueue_archived_job"
+_BY_ID = {"id": "bigint"}
+_BY_DUE_TIME = {"run_at": "timestamptz", **_BY_ID}
+_BY_FINISH = {"completed_at": "timestamptz", **_BY_ID}
+
+# One queue, for Queue.jobs().
+
+_ONE = "SELECT %(id)s::uuid AS id, %(queue)s::text AS queue"
+_REST_OF_RANK_THEN_LATER = (f"{RANK} = {{0}} AND (run_at, id) > ({{1}}, {{2}})", f"{RANK} > {{0}}")
+_READY = [*claim_ranges(), "parked"]
+
+
+def _sorted_by_id(*conditions: str) -> Section:
+    # Adding 0 keeps the planner from walking the primary key, past the jobs of every other queue.
+    return Section({"(id + 0)": "bigint"}, [Source(_ONE, where) for where in conditions])
+
+
+_IN_ONE_QUEUE = {
+    "ready": Section(
+        {RANK: "int", **_BY_DUE_TIME}, [Source(_ONE, where, _REST_OF_RANK_THEN_LATER) for where in _READY]
+    ),
+    "leased": _sorted_by_id("status = 'leased'"),
+    "done": Section(_BY_FINISH, [Source(_ONE, "status = 'done'")]),
+    "dead": Section(_BY_FINISH, [Source(_ONE, "status = 'dead'")]),
+    None: _sorted_by_id(*_READY, "status = 'leased'", "status = 'done'", "status = 'dead'"),
+}
+
+
+def _among_next_rows(after_id: str) -> Section:
+    """A queue's jobs among the table's next rows: a hundred for each that the page has room for."""
+    rows = f"""(
+        SELECT id, primitive_id, queue FROM {JOBS} WHERE id > {after_id}
+        ORDER BY id LIMIT (SELECT 100 * %(limit)s::int))"""
+    return Section(_BY_ID, [Source(_ONE, "true", table=rows)])
+
+
+def of_queue(address: Address, status: str | None, limit: int, after: object) -> Page[Record]:
+    """Ready jobs in the order of delivery, finished ones as they finished, and any others by id."""
+    wanted, found = _only(address), None
+    if status is None:
+        # No index has all of a queue's jobs by id. A large queue soon fills a page from the primary key,
+        # and a small one is quick to read whole.
+        found = page(wanted, [_among_next_rows("0" if after is None else "%(key0)s::bigint")], limit, after)
+    if found is None or found.next is None:
+        found = page(wanted, [_IN_ONE_QUEUE[status]], limit, after)
+    return records(address.using, found, status)
+
+
+def archive_of_queue(address: Address, limit: int, after: object) -> Page[ArchivedRecord]:
+    """Oldest first."""
+    found = page(_only(address), [Section(_BY_ID, [Source(_ONE, "true", table=_ARCHIVE)])], limit, after)
+    rows = table(models.ArchivedJob, address.using).filter(id__in=found.data).order_by("id")
+    names = (field.name for field in fields(ArchivedRecord))
+    return Page([ArchivedRecord(*row) for row in rows.values_list(*names)], found.next)
+
+
+def records(using: str, ids: Page[int], status: str | None = None) -> Page[Record]:
+    """The jobs of a page of ids, without those that have since gone, or left `status`."""
+    by_id = {job.id: job for job in read.records(read.jobs(using, id__in=ids.data))}
+    return Page([by_id[id] for id in ids if id in by_id and status in (None, by_id[id].status)], ids.next)
+
+
+def _only(address: Address) -> JobFilter:
+    return JobFilter(Scope(address.using, primitive=address.primitive), address.queue)
+
+
+# Many queues, for the admin. Each order is an index's own, so a page costs the same at any table size.
+
+
+def _waiting(when: str) -> list[Section]:
+    claimable = f"{IN_CLAIM_INDEX} AND {RANK} = listed.rank AND is_task = listed.is_task AND {when}"
+    behind_keys = Source(QUEUES_WITH["parked"], f"parked AND {when}")
+    return [
+        Section(_BY_DUE_TIME, [Source(CLAIM_RANGES, claimable)]),
+        Section({"concurrency_key": "text", **_BY_DUE_TIME}, [behind_keys]),
+    ]
+
+
+def _newest_first(status: str, order: dict[str, str]) -> list[Section]:
+    return [Section(order, [Source(QUEUES_WITH[status], f"status = '{status}'")], descending=True)]
+
+
+_IN_MANY_QUEUES = {
+    "leased": _newest_first("leased", {"lease_until": "timestamptz", **_BY_ID}),
+    "ready": _waiting(f"run_at <= {NOW}"),
+    "delayed": _waiting(f"run_at > {NOW}"),
+    "dead": _newest_first("dead", _BY_FINISH),
+    "done": _newest_first("done", _BY_FINISH),
+}
+
+
+def matching(wanted: JobFilter, limit: int, after: object) -> Page[int]:
+    """Ids, one status after another. Waiting jobs come oldest first, and the others newest first."""
+    if wanted.task is not None or wanted.error_type is not None:
+        sections = [Section(_BY_FINISH, [Source(CAUSES, OF_CAUSE)], descending=True)]
+    else:
+        statuses = [wanted.status] if wanted.status else _IN_MANY_QUEUES
+        sections = [section for status in statuses for section in _IN_MANY_QUEUES[status]]
+    return page(wanted, sections, limit, after)
+
+
+def matching_in_archive(wanted: JobFilter, limit: int, after: object) -> Page[int]:
+    """Ids, newest first."""
+    source = Source(queues_of("true", "id", _ARCHIVE), "true", table=_ARCHIVE)
+    return page(wanted, [Section(_BY_ID, [source], descending=True)], limit, after)

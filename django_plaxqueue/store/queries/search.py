@@ -1,0 +1,50 @@
+"""Finding jobs by id, by key or by part of a task's name."""
+
+from django_plaxqueue.errors import InvalidArgument
+from django_plaxqueue.store.queries import read
+from django_plaxqueue.store.queries.filters import JOB_MATCHES, STATUS_MATCHES, JobFilter
+from django_plaxqueue.store.queries.scopes import SCOPE, read_by_index
+from django_plaxqueue.values import result_ids
+from django_plaxqueue.values.records import Page
+from django_plaxqueue.values.scalars import MAX_ID
+
+_MATCHES = f"({JOB_MATCHES} AND {STATUS_MATCHES}) IS TRUE"
+
+
+# Indexed matches come on the first page, however old. Each page scans one window of jobs for the rest.
+SEARCH = f"""
+    WITH {SCOPE}, indexed AS MATERIALIZED (
+        SELECT DISTINCT id FROM plaxqueue_job WHERE id = ANY(ARRAY(
+            SELECT id FROM plaxqueue_job WHERE id = %(number)s::bigint
+                AND (%(secret)s::text IS NULL OR result_secret = %(secret)s::text)
+            UNION ALL SELECT id FROM plaxqueue_job WHERE idempotency_key = %(text)s::text
+            UNION ALL SELECT id FROM plaxqueue_job
+                WHERE dedupe_key = %(text)s::text AND status IN ('ready', 'leased')
+            UNION ALL SELECT id FROM plaxqueue_job
+                WHERE concurrency_key = %(text)s::text AND NOT parked AND completed_at IS NULL
+        )) AND {_MATCHES} ORDER BY id DESC LIMIT %(limit)s
+    ), seen AS MATERIALIZED (
+        SELECT id, (
+            %(text)s::text IN (idempotency_key, dedupe_key, concurrency_key)
+            OR strpos(task, %(text)s::text) > 0
+        ) AND {_MATCHES} AS hit
+        FROM plaxqueue_job WHERE id < %(before)s::bigint ORDER BY id DESC LIMIT %(window)s
+    )
+    SELECT ARRAY(TABLE indexed),
+        ARRAY(SELECT id FROM seen WHERE hit AND id NOT IN (TABLE indexed) ORDER BY id DESC LIMIT %(limit)s),
+        (SELECT min(id) FROM seen HAVING count(*) = %(window)s)"""
+
+
+def search(wanted: JobFilter, text: str, limit: int, after: str | None, window: int) -> Page[int]:
+    """Ids, newest first. It looks at `window` jobs at most, so a page may be empty and still have a next."""
+    try:
+        number, secret = result_ids.split(text)
+    except InvalidArgument:
+        number, secret = 0, None  # No job has this id.
+    before = MAX_ID if after is None else read.read_cursor(after, 1)[0]
+    params = wanted.params(text=text, number=number, status=wanted.status, limit=limit, window=window)
+    [(indexed, ids, end)] = read_by_index(
+        wanted.scope.using, SEARCH, {**params, "before": before, "secret": secret}
+    )
+    end = ids[-1] if len(ids) == limit else end
+    return Page(ids if after else indexed + ids, end and str(end))
