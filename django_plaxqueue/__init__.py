@@ -25,6 +25,8 @@ from django_plaxqueue.store.statements import acting_as as acting_as
 from django_plaxqueue.task_tools import aenqueue_many as aenqueue_many
 from django_plaxqueue.task_tools import enqueue_many as enqueue_many
 from django_plaxqueue.task_tools import task_options as task_options
+from django_plaxqueue.task_waiting import await_result as await_result
+from django_plaxqueue.task_waiting import wait_result as wait_result
 from django_plaxqueue.values.job_options import job_options as job_options
 from django_plaxqueue.values.messages import Message as Message
 from django_plaxqueue.values.records import Record as Record

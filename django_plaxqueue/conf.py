@@ -38,12 +38,6 @@ def _mapping(value: object, keys: Collection[str] | None = None) -> Mapping[str,
     return value
 
 
-def _paths(value: object) -> tuple[str, ...]:
-    if not isinstance(value, list | tuple) or not all(isinstance(path, str) for path in value):
-        raise InvalidArgument(f"it must be a list of dotted paths, not {scalars.show(value)}.")
-    return tuple(value)
-
-
 def _callable(path: object) -> Callable[..., Any]:
     dotted = isinstance(path, str) and all(part.isidentifier() for part in path.split("."))
     found = import_string(str(path)) if dotted else None
@@ -81,8 +75,8 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
         scalars.name(queue, "queue"): limits.parse(_mapping(options, limits.NAMES))
         for queue, options in _mapping(value).items()
     },
-    "MIDDLEWARE": lambda value: tuple(_instance(path) for path in _paths(value)),
-    "IMPORTS": _paths,
+    "MIDDLEWARE": lambda value: tuple(_instance(path) for path in scalars.dotted_names(value, "it")),
+    "IMPORTS": lambda value: scalars.dotted_names(value, "it"),
     "REDACT": lambda value: None if value is None else _callable(value),
 }
 

@@ -1,13 +1,13 @@
 """task_options() and enqueue_many(). They work under any backend, and import no Tasks framework."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from inspect import iscoroutinefunction
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.values import scalars
+from django_plaxqueue.values import messages, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.worker import handlers
 
@@ -15,58 +15,79 @@ F = TypeVar("F")
 Call: TypeAlias = tuple[Sequence[Any], Mapping[str, Any]]
 
 MAX_RETRIES = 100_000
+HANDLER_OPTIONS = ("lease", "timeout", "backoff", "atomic")
+
+#: For each earlier name of a task, its name today.
+current_names: dict[str, str] = {}
+
+
+class Options(TypedDict, total=False):
+    """The arguments of task_options(). One that is left out comes from the backend's OPTIONS."""
+
+    retries: int
+    retry_on: type[BaseException] | Sequence[type[BaseException]]
+    backoff: Callable[[int], Duration] | None
+    lease: Duration | None
+    timeout: Duration | None
+    atomic: bool
+    idempotency_key: Callable[..., object] | None
+    dedupe_key: Callable[..., object] | None
+    concurrency_key: Callable[..., object] | None
+    aliases: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
 class TaskOptions:
-    retries: int = 0
-    retry_on: tuple[type[BaseException], ...] = (BaseException,)
+    """Options after checking."""
+
+    retries: int
+    retry_on: tuple[type[BaseException], ...]
     #: Further fields of the worker's Handler.
-    handler: dict[str, Any] = field(default_factory=dict)
+    handler: dict[str, Any]
     #: For each of a Message's keys, the function that makes it.
-    keys: dict[str, Callable[..., object]] = field(default_factory=dict)
+    keys: dict[str, Callable[..., object]]
 
 
-_DEFAULTS = TaskOptions()
-
-
-def options_of(task: Any) -> TaskOptions:
-    return getattr(task.func, "plaxqueue_options", _DEFAULTS)
-
-
-def task_options(
-    *,
-    retries: int = 0,
-    retry_on: type[BaseException] | Sequence[type[BaseException]] = BaseException,
-    backoff: Callable[[int], Duration] | None = None,
-    lease: Duration | None = None,
-    timeout: Duration | None = None,
-    atomic: bool = False,
-    idempotency_key: Callable[..., object] | None = None,
-    dedupe_key: Callable[..., object] | None = None,
-    concurrency_key: Callable[..., object] | None = None,
-) -> Callable[[F], F]:
-    """Options that @task has no place for. A key is a function of the task's arguments."""
-    given = {"idempotency_key": idempotency_key, "dedupe_key": dedupe_key, "concurrency_key": concurrency_key}
-    keys = {name: function for name, function in given.items() if function is not None}
+def parse_options(given: Mapping[str, Any]) -> TaskOptions:
+    keys = {name: given[name] for name in messages.KEY_OPTIONS if given.get(name) is not None}
     for name, function in keys.items():
         if not callable(function):
             raise InvalidArgument(
                 f"{name} is a function of the task's arguments, not {scalars.show(function)}."
             )
-    if idempotency_key and dedupe_key:
-        raise InvalidArgument("Pass idempotency_key or dedupe_key, not both.")
-    options = TaskOptions(
-        scalars.whole(retries, "retries", 0, MAX_RETRIES),
-        scalars.exception_classes(retry_on, "retry_on"),
-        handlers.options(lease=lease, timeout=timeout, backoff=backoff, atomic=atomic),
+    messages.refuse_alternatives(keys)
+    return TaskOptions(
+        scalars.whole(given.get("retries", 0), "retries", 0, MAX_RETRIES),
+        scalars.exception_classes(given.get("retry_on", BaseException), "retry_on"),
+        handlers.options(**{name: given[name] for name in HANDLER_OPTIONS if name in given}),
         keys,
     )
 
+
+def declared_options(task: Any) -> Mapping[str, Any]:
+    """What task_options() was given for this task."""
+    return getattr(task.func, "plaxqueue_options", {})
+
+
+def options_of(task: Any) -> TaskOptions:
+    return parse_options(declared_options(task))
+
+
+def task_options(**options: Unpack[Options]) -> Callable[[F], F]:
+    """Options that @task has no place for. A key is a function of the task's arguments."""
+    for name in options.keys() - {*Options.__optional_keys__, *messages.KEY_OPTIONS}:
+        raise TypeError(f"task_options() got an unexpected keyword argument {name!r}")
+    parse_options(options)
+    aliases = scalars.dotted_names(options.get("aliases", ()), "aliases")
+
     def decorate(target: F) -> F:
         function: Any = getattr(target, "func", target)  # Above @task as well as below it.
-        if atomic and iscoroutinefunction(function):
+        if options.get("atomic") and iscoroutinefunction(function):
             raise InvalidArgument("atomic=True is for sync tasks: Django has no async transactions.")
+        name = f"{function.__module__}.{function.__qualname__}"
+        for alias in aliases:
+            if current_names.setdefault(alias, name) != name:
+                raise InvalidArgument(f"aliases: {alias} is an alias of {current_names[alias]} already.")
         function.plaxqueue_options = options
         return target
 

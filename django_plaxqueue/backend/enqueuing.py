@@ -1,36 +1,37 @@
 """The backend that TASKS names."""
 
+import json
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
+from django.apps import apps
 from django.core.checks import CheckMessage, Error
 from django.utils import timezone
+from django.utils.crypto import constant_time_compare
 
-from django_plaxqueue.backend import listeners, registry, results
+from django_plaxqueue.backend import registry, results
+from django_plaxqueue.backend.calling import caller_for
 from django_plaxqueue.backend.framework import (
     AnyResult,
     AnyTask,
-    BaseTaskBackend,
     InvalidTask,
     TaskResultDoesNotExist,
     signals,
     task_backends,
 )
+from django_plaxqueue.backend.options import ConfiguredBackend, options_of
 from django_plaxqueue.backend.running import Tasks
-from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import InvalidArgument, NotFound, PlaxQueueError
 from django_plaxqueue.store.queries import read
-from django_plaxqueue.task_tools import Call, options_of
-from django_plaxqueue.values import scalars
+from django_plaxqueue.task_tools import Call, TaskOptions
+from django_plaxqueue.values import job_options, result_ids, scalars
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
+from django_plaxqueue.values.records import Record
 
-OPTIONS = ("database", "group", "primitive")
 
-
-class PlaxQueueBackend(BaseTaskBackend):
+class PlaxQueueBackend(ConfiguredBackend):
     """Tasks as jobs: an enqueue joins the caller's transaction, and `runqueueworker` runs it."""
 
     supports_defer = True
@@ -38,26 +39,24 @@ class PlaxQueueBackend(BaseTaskBackend):
     supports_get_result = True
     supports_priority = True
 
-    @cached_property
-    def locator(self) -> Locator:
-        given = {
-            scalars.choice(str(key).lower(), "A key", OPTIONS): self.options[key] for key in self.options
-        }
-        group, name = (scalars.name(given.get(key, scalars.DEFAULT_NAME), key) for key in OPTIONS[1:])
-        if (using := given.get("database")) is not None:
-            scalars.choice(using, "database", settings.DATABASES)
-        return Locator(using, None, group, name)
-
     def check(self, **kwargs: Any) -> list[CheckMessage]:
+        found: list[CheckMessage] = []
+        where = f"TASKS[{self.alias!r}]"
         try:
-            self.locator  # noqa: B018
+            self.locator, self.defaults  # noqa: B018
         except InvalidArgument as error:
-            return [Error(f"TASKS[{self.alias!r}]['OPTIONS']: {error}", id="plaxqueue.E010")]
-        return []
+            found.append(Error(f"{where}['OPTIONS']: {error}", id="plaxqueue.E010"))
+        if not apps.is_installed("django_plaxqueue"):
+            hint = "Add 'django_plaxqueue' to INSTALLED_APPS, and run migrate."
+            found.append(Error(f"{where} needs an app that is not installed.", hint, id="plaxqueue.E011"))
+        return found
 
     def validate_task(self, task: AnyTask) -> None:
         """The framework calls this as each task is declared, which is how the worker comes to know it."""
-        super().validate_task(task)
+        if results.rebuilding.get():
+            return
+        checked: Any = _WithoutRunAfter(task) if isinstance(task.run_after, timedelta) else task
+        super().validate_task(checked)
         if task.name == "<lambda>":
             raise InvalidTask("A task is found by its name, so it cannot be a lambda.")
         try:
@@ -71,44 +70,57 @@ class PlaxQueueBackend(BaseTaskBackend):
 
     def enqueue_calls(self, task: AnyTask, calls: Sequence[Call]) -> list[AnyResult]:
         """Enqueue all of the calls or none. A duplicate gets the result of the job that has its key."""
-        self.validate_task(task)
-        queue, fields, now = Queue(self.locator, task.queue_name), _fields(task), timezone.now()
-        fresh, rows = [], []
+        task, options = self._accept(task)
+        queue, fields = Queue(self.locator, task.queue_name), _fields(task, options)
+        rows: list[dict[str, Any]] = []
         for args, kwargs in calls:
             try:
-                fresh.append(results.unsent(task, args, kwargs, now))
-                rows.append(queue.to_row(_message(fresh[-1])) | fields)
+                row = queue.to_row(_message(task, options, args, kwargs, job_options.current()))
             except (PlaxQueueError, TypeError, ValueError) as error:
                 if len(calls) > 1:
                     error.add_note(f"In entry {len(rows)} of the batch.")
                 raise
+            rows.append(row | fields | {"result_secret": result_ids.new_secret()})
         sent = queue.send_rows(rows)
-        twins = self._read([id for id, duplicate in sent if duplicate])
-        heard = listeners.hears_enqueues()
-        for position, (id, duplicate) in enumerate(sent):
-            result = results.update(fresh[position], id=str(id))
-            if duplicate:
-                fresh[position] = twins.get(id, result)
-            elif heard:
+        holders = {
+            record.id: self._to_result(record) for record in self._read([id for id, old in sent if old])
+        }
+        found = []
+        for row, (id, duplicate) in zip(rows, sent, strict=True):
+            result = holders.get(id) if duplicate else None
+            if result is None:
+                # Under capture(), or where the key's holder is no task, there is no stored time.
+                enqueued_at = scalars.site_time(row["created_at"]) if "created_at" in row else timezone.now()
+                result_id = result_ids.join(id, None if duplicate else row["result_secret"])
+                result = results.ready(task, result_id, json.loads(row["body"]), enqueued_at)
+            if not duplicate:
                 signals.task_enqueued.send(type(self), task_result=result)
-        return fresh
+            found.append(result)
+        return found
 
     def get_result(self, result_id: str) -> AnyResult:
         try:
-            id = scalars.row_id(result_id)
-            return self._read([id])[id]
-        except (InvalidArgument, NotFound, KeyError):
-            raise TaskResultDoesNotExist(
-                f"There is no result {scalars.show(result_id)}. "
-                "Its job may have been purged, or its task removed from the code."
-            ) from None
+            id, secret = result_ids.split(result_id)
+            records = self._read([id])
+        except (InvalidArgument, NotFound):
+            records = []
+        for record in records:
+            is_authentic = constant_time_compare(record.result_secret or "", secret or "")
+            if is_authentic and (result := self._to_result(record)):
+                return result
+        # One message for every cause, so that it tells nobody which jobs exist.
+        raise TaskResultDoesNotExist(
+            f"There is no result {scalars.show(result_id)}. Its job may have been purged, or its task "
+            "removed from the code. A job's number is not enough: pass result.id, or the record's result_id."
+        )
 
     def prepare_job(
         self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Queue, Message, dict[str, Any]]:
         """For schedules: a call's queue, its message and the further fields of its row."""
-        message = _message(results.unsent(task, args, kwargs, timezone.now()))
-        return Queue(self.locator, task.queue_name), message, _fields(task)
+        task, options = self._accept(task)
+        message = _message(task, options, args, kwargs, {})
+        return Queue(self.locator, task.queue_name), message, _fields(task, options)
 
     @classmethod
     def task_source(cls) -> Tasks:
@@ -120,31 +132,63 @@ class PlaxQueueBackend(BaseTaskBackend):
                 queues |= backend.queues
         return Tasks(queues)
 
-    def _read(self, ids: list[int]) -> dict[int, AnyResult]:
+    def _accept(self, task: AnyTask) -> tuple[AnyTask, TaskOptions]:
+        """The task, checked and naming this backend, with the options that the worker will use for it."""
+        self.validate_task(task)
+        options = options_of(registry.declared[task.module_path])
+        return task if task.backend == self.alias else task.using(backend=self.alias), options
+
+    def _read(self, ids: list[int]) -> list[Record]:
         if not ids:
-            return {}
+            return []
         using, primitive = self.locator.resolve()
-        return {
-            record.id: results.from_record(task, record)
-            for record in read.records(read.jobs(using, id__in=ids, primitive_id=primitive))
-            if record.task and (task := registry.find(record.task))
-        }
+        return read.records(read.jobs(using, id__in=ids, primitive_id=primitive))
+
+    def _to_result(self, record: Record) -> AnyResult | None:
+        if record.task and not registry.find(record.task):
+            registry.load()  # A web process may not have imported the task that has this name as an alias.
+        task = registry.find(record.task) if record.task else None
+        return results.from_record(task, record, self.alias) if task else None
 
 
-def _message(result: AnyResult) -> Message:
-    task, options = result.task, options_of(result.task)
-    message = Message(
-        results.to_body(result),
-        run_at=task.run_after,
+class _WithoutRunAfter:
+    """Django documents a timedelta for run_after, but its own validation can only check a datetime."""
+
+    run_after = None
+
+    def __init__(self, task: AnyTask) -> None:
+        self._task = task
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._task, name)
+
+
+def _message(
+    task: AnyTask, options: TaskOptions, args: Any, kwargs: Any, from_blocks: Mapping[str, Any]
+) -> Message:
+    """using() beats the options of job_options() blocks, which beat task_options()."""
+    caller = caller_for(task)
+    args, kwargs = caller.encode_arguments(args, kwargs)
+    chosen: dict[str, Any] = {}
+    if options.keys:
+        typed_args, typed_kwargs = caller.decode_arguments(args, kwargs)
+        chosen = {name: make_key(*typed_args, **typed_kwargs) for name, make_key in options.keys.items()}
+    if from_blocks:
+        chosen = job_options.merge(chosen, from_blocks)
+    run_after: object = task.run_after
+    if isinstance(run_after, timedelta):
+        chosen = job_options.merge(chosen, {"delay": max(run_after, timedelta(0))})
+    elif run_after is not None:
+        chosen = job_options.merge(chosen, {"run_at": run_after})
+    return Message(
+        results.to_body(task, args, kwargs),
         priority=int(task.priority),
-        # The worker counts the retries. The rest is for attempts whose worker dies.
+        # The worker counts the retries. The other attempts are for when a worker dies.
         max_attempts=options.retries + DEFAULT_MAX_ATTEMPTS,
+        **chosen,
     )
-    for name, make_key in options.keys.items():
-        setattr(message, name, make_key(*result.args, **result.kwargs))
-    return message
 
 
-def _fields(task: AnyTask) -> dict[str, Any]:
-    lease = options_of(task).handler.get("lease")
+def _fields(task: AnyTask, options: TaskOptions) -> dict[str, Any]:
+    lease = options.handler.get("lease")
     return {"task": task.module_path} | ({"lease": lease} if lease else {})

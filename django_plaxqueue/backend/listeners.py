@@ -1,11 +1,19 @@
-"""Who hears the framework's signals. Building a TaskResult costs more than a quick task does."""
+"""Whether anything listens to task_started and task_finished.
+
+Building a TaskResult and sending both signals takes three times as long as all the rest of a quick task,
+so the worker skips them when nothing would come of it. Django and logging have no documented way to ask:
+the framework's own receivers are always connected, and Django's default LOGGING enables their level. This
+module therefore reads `Signal.receivers` and `Handler.filters`. tests/tasks/test_listeners.py compares its
+answers with what a real send does.
+"""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from django.conf import settings
+from django.dispatch import Signal
 from django.utils.log import RequireDebugTrue
 
 from django_plaxqueue.backend.framework import signals
@@ -14,44 +22,38 @@ _logger: logging.Logger = signals.logger
 _muted = ContextVar("plaxqueue_muted", default=False)
 _logger.addFilter(lambda record: not _muted.get())
 
-# The framework connects one receiver to each signal, which logs.
-_ENQUEUED, _STARTED, _FINISHED = (
-    [entry for entry in signal.receivers if entry[0][0] == id(receiver)]
-    for signal, receiver in (
-        (signals.task_enqueued, signals.log_task_enqueued),
-        (signals.task_started, signals.log_task_started),
-        (signals.task_finished, signals.log_task_finished),
-    )
-)
+
+def _signal_with(receiver: Callable[..., object]) -> Signal:
+    signal = Signal()
+    signal.connect(receiver)
+    return signal
 
 
-def hears_enqueues() -> bool:
-    return signals.task_enqueued.receivers != _ENQUEUED or _is_logged(logging.DEBUG)
+# The signals with only the framework's receivers, which log. Any difference counts as a listener.
+_STARTED, _FINISHED = _signal_with(signals.log_task_started), _signal_with(signals.log_task_finished)
 
 
 def hears_runs() -> bool:
     """Whether task_started or task_finished would reach a site's receiver, or a log that is kept."""
     return (
-        signals.task_started.receivers != _STARTED
-        or signals.task_finished.receivers != _FINISHED
-        or _is_logged(logging.INFO)
+        signals.task_started.receivers != _STARTED.receivers
+        or signals.task_finished.receivers != _FINISHED.receivers
+        or _is_info_kept()
     )
 
 
-def _is_logged(level: int) -> bool:
-    if not _logger.isEnabledFor(level):
-        return False
-    # Django's default LOGGING lets INFO through, to a console that drops it unless DEBUG is on.
-    logger: logging.Logger | None = _logger
+def _is_info_kept() -> bool:
+    logger = _logger if _logger.isEnabledFor(logging.INFO) else None
     while logger:
         for handler in logger.handlers:
-            if handler.level <= level and not _debug_only(handler):
+            if handler.level <= logging.INFO and not _needs_debug(handler):
                 return True
         logger = logger.parent if logger.propagate else None
     return False
 
 
-def _debug_only(handler: logging.Handler) -> bool:
+def _needs_debug(handler: logging.Handler) -> bool:
+    """Whether the handler drops everything, as Django's default console does while DEBUG is off."""
     return RequireDebugTrue in map(type, handler.filters) and not settings.DEBUG
 
 

@@ -10,6 +10,7 @@ from django.conf import settings
 from django.utils.module_loading import module_has_submodule
 
 from django_plaxqueue.backend.framework import AnyTask, Task
+from django_plaxqueue.task_tools import current_names
 
 logger = logging.getLogger("django_plaxqueue")
 
@@ -24,7 +25,7 @@ def remember(task: AnyTask) -> None:
 
 
 def load() -> None:
-    """Import the places where a site declares its tasks, beside those that have its handlers."""
+    """Import each app's tasks module and the URLconf, which is where a site declares its tasks."""
     for app in apps.get_app_configs():
         if module_has_submodule(app.module, "tasks"):
             try:
@@ -36,13 +37,18 @@ def load() -> None:
 
 
 def find(name: str) -> AnyTask | None:
+    """The task that has this name, or else the one that has it among its aliases."""
+    return _find(name) or (_find(current_names[name]) if name in current_names else None)
+
+
+def _find(name: str) -> AnyTask | None:
     if name not in declared:
         module = name.rpartition(".")[0]
-        if module not in sys.modules and _is_the_sites(module):
+        if module not in sys.modules and _belongs_to_site(module):
             _try_import(module)
-        # Declared for another backend, and sent to this one by using().
+        # A task that is declared for another backend can be sent to this one by using().
         for value in list(getattr(sys.modules.get(module), "__dict__", {}).values()):
-            if issubclass(type(value), Task):  # isinstance() would wake lazy objects.
+            if issubclass(type(value), Task):  # isinstance() would evaluate lazy objects.
                 remember(value)
     return declared.get(name)
 
@@ -53,7 +59,7 @@ def _report_missing(app: str, module: str | None) -> None:
     logger.warning("%s.tasks is left out, since it imports %s, which is not installed.", app, module)
 
 
-def _is_the_sites(module: str) -> bool:
+def _belongs_to_site(module: str) -> bool:
     parts = module.split(".")
     if "__main__" in parts or not all(part.isidentifier() for part in parts):
         return False
@@ -65,7 +71,7 @@ def _is_the_sites(module: str) -> bool:
 
 @lru_cache(maxsize=1000)
 def _try_import(module: str) -> None:
-    """Once for each name, however many rows have it."""
+    """Cached, so that a module is tried and reported once, however many jobs name it."""
     try:
         import_module(module)
     except (Exception, SystemExit) as error:

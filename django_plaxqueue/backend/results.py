@@ -1,19 +1,16 @@
 """A job's record as the framework's TaskResult."""
 
-from dataclasses import fields
-from datetime import datetime
+from contextvars import ContextVar
+from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from django.utils import timezone
 
-from django_plaxqueue.backend.framework import (
-    AnyResult,
-    AnyTask,
-    TaskError,
-    TaskResult,
-    TaskResultStatus,
-    task_backends,
-)
+from django_plaxqueue.backend.calling import caller_for
+from django_plaxqueue.backend.framework import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
+from django_plaxqueue.backend.options import our_backend
+from django_plaxqueue.values import result_ids
 from django_plaxqueue.values.records import CANCELLED, LEASE_EXPIRED, Record
 from django_plaxqueue.values.scalars import DEFAULT_NAME, site_time
 
@@ -26,6 +23,10 @@ STATUSES = {
     "dead": TaskResultStatus.FAILED,
 }
 
+#: True while a stored job's task is being rebuilt. The backend then skips its validation: the job
+#: must stay readable after its queue has left QUEUES.
+rebuilding = ContextVar("plaxqueue_rebuilding", default=False)
+
 
 def update(frozen: T, **changes: Any) -> T:
     """Change one of the framework's frozen objects, as its own backends do."""
@@ -34,66 +35,63 @@ def update(frozen: T, **changes: Any) -> T:
     return frozen
 
 
-def unsent(task: AnyTask, args: Any, kwargs: Any, now: datetime) -> AnyResult:
-    """The result of a call that has no id yet. Making it turns the arguments into JSON values."""
+def ready(task: AnyTask, id: str, body: dict[str, Any], enqueued_at: datetime) -> AnyResult:
+    """The result of a job that has not run."""
     return TaskResult(
         task=task,
-        id="",
+        id=id,
         status=TaskResultStatus.READY,
-        enqueued_at=now,
+        enqueued_at=enqueued_at,
         started_at=None,
         last_attempted_at=None,
         finished_at=None,
-        args=args,
-        kwargs=kwargs,
+        args=body.get("args", []),
+        kwargs=body.get("kwargs", {}),
         backend=task.backend,
         errors=[],
         worker_ids=[],
     )
 
 
-def to_body(result: AnyResult) -> dict[str, Any]:
-    """The job's body: the arguments, and what else a result needs that no column keeps."""
-    body: dict[str, Any] = {"args": result.args, "kwargs": result.kwargs}
-    if result.backend != DEFAULT_NAME:
-        body["backend"] = result.backend
-    if result.task.run_after is not None:
-        body["run_after"] = result.task.run_after.isoformat()
+def to_body(task: AnyTask, args: Any, kwargs: Any) -> dict[str, Any]:
+    """The job's body: the encoded arguments, and what else a result needs that no column keeps."""
+    body: dict[str, Any] = {"args": args, "kwargs": kwargs}
+    if task.backend != DEFAULT_NAME:
+        body["backend"] = task.backend
+    run_after: object = task.run_after
+    if isinstance(run_after, timedelta):
+        body["run_after_seconds"] = run_after.total_seconds()
+    elif isinstance(run_after, datetime):
+        body["run_after"] = run_after.isoformat()
     return body
 
 
-def from_record(declared: AnyTask, record: Record) -> AnyResult:
-    body = record.body if isinstance(record.body, dict) else {}  # An operator may have mended it badly.
-    alias = body.get("backend", DEFAULT_NAME)
-    # Not by using(), which would check an old job against today's settings.
-    task = update(
-        object.__new__(type(declared)),
-        **{each.name: getattr(declared, each.name) for each in fields(declared)},
-    )
-    update(
-        task,
-        priority=record.priority,
-        queue_name=record.queue,
-        backend=alias if alias in task_backends.settings else declared.backend,
-        run_after=datetime.fromisoformat(body["run_after"]) if "run_after" in body else None,
-    )
-    # Only the latest failures are kept, so a much-tried job no longer knows its first workers.
-    failed = {entry["attempt"]: entry for entry in record.errors if entry["attempt"] < record.attempts}
-    workers = [failed.get(n, {}).get("worker") for n in range(1, record.attempts)] + [record.worker]
+def from_record(declared: AnyTask, record: Record, read_by: str | None = None) -> AnyResult:
+    """`read_by` is the alias of the backend that found the record, which refresh() must ask again."""
+    body = record.body if isinstance(record.body, dict) else {}  # An operator can requeue with any body.
+    task = _as_enqueued(declared, record, body, read_by)
+    # Attempts that were given back are not counted, and their numbers are used again. Only the latest
+    # failures are kept, so a job with very many no longer knows its first workers.
+    earlier = {
+        entry["attempt"]: entry
+        for entry in record.errors
+        if entry["attempt"] < record.attempts and entry.get("charged", True)
+    }
+    workers = [earlier.get(n, {}).get("worker") for n in range(1, record.attempts)] + [record.worker]
     latest = record.started_at if record.attempts else None
+    first = site_time(datetime.fromisoformat(earlier[min(earlier)]["started_at"])) if earlier else latest
     errors = [to_error(entry["type"], entry["error"]) for entry in record.errors]
     if record.status == "dead" and record.error_type == CANCELLED:
         errors.append(to_error(CANCELLED, CANCELLED))
     return update(
-        unsent(task, body.get("args", []), body.get("kwargs", {}), record.created_at),
-        id=str(record.id),
+        ready(task, result_ids.join(record.id, record.result_secret), body, record.created_at),
         status=STATUSES[record.status],
-        started_at=site_time(datetime.fromisoformat(failed[min(failed)]["started_at"])) if failed else latest,
+        started_at=first,
         last_attempted_at=latest,
         finished_at=record.completed_at,
         errors=errors,
         worker_ids=[worker or "" for worker in workers[: record.attempts]],
-        _return_value=record.result,
+        _return_value=caller_for(task).decode_result(record.result),
     )
 
 
@@ -104,5 +102,33 @@ def to_error(kind: str | None, text: str | None) -> TaskError:
     return TaskError(exception_class_path=kind, traceback=f"{text or ''}\n")
 
 
-def finish(result: AnyResult, status: TaskResultStatus, value: Any = None) -> None:
+def finish(result: AnyResult, status: TaskResultStatus, encoded_value: Any = None) -> None:
+    value = caller_for(result.task).decode_result(encoded_value)
     update(result, status=status, finished_at=timezone.now(), _return_value=value)
+
+
+def _as_enqueued(declared: AnyTask, record: Record, body: dict[str, Any], read_by: str | None) -> AnyTask:
+    """The task with what using() had changed when it was enqueued."""
+    backend = our_backend(body.get("backend", DEFAULT_NAME), read_by, declared.backend)
+    if backend is None:  # The process has no such backend in its settings, so nothing could be refreshed.
+        return declared
+    if read_by and (reader := our_backend(read_by)) and reader.locator != backend.locator:
+        backend = reader
+    run_after: Any = None
+    if "run_after" in body:
+        run_after = datetime.fromisoformat(body["run_after"])
+    elif "run_after_seconds" in body:
+        run_after = timedelta(seconds=body["run_after_seconds"])
+    changes: dict[str, Any] = {
+        "priority": record.priority,
+        "queue_name": record.queue,
+        "backend": backend.alias,
+        "run_after": run_after,
+    }
+    if all(getattr(declared, name) == value for name, value in changes.items()):
+        return declared
+    token = rebuilding.set(True)
+    try:
+        return replace(declared, **changes)
+    finally:
+        rebuilding.reset(token)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from django_plaxqueue.values import bodies, messages, scalars
@@ -10,10 +10,7 @@ from django_plaxqueue.values.messages import Message
 
 #: The options whose default is None. For the others, a send that passes the default looks like one that
 #: passes nothing, so an explicit argument could not always win.
-NAMES = tuple(each.name for each in fields(Message) if each.default is None)
-
-#: A job takes one option of each group, so an option overrides the rest of its group too.
-_ALTERNATIVES = ({"delay", "run_at"}, {"idempotency_key", "dedupe_key", "debounce_key"})
+NAMES = tuple(name for name, option in messages.OPTIONS.items() if option.default is None)
 
 #: For each open block, outermost first, its options merged with those of the blocks around it.
 _blocks: ContextVar[tuple[Mapping[str, Any], ...]] = ContextVar("plaxqueue_job_options", default=({},))
@@ -50,8 +47,9 @@ def current() -> Mapping[str, Any]:
 
 
 def merge(weaker: Mapping[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]:
+    """Both sets of options. A stronger one also overrides its alternatives, as run_at does delay."""
     chosen = {name for name, value in stronger.items() if value is not None}
-    overridden = {name for group in _ALTERNATIVES if group & chosen for name in group}
+    overridden = {name for group in messages.ALTERNATIVES if chosen.intersection(group) for name in group}
     merged = {name: value for name, value in weaker.items() if name not in overridden} | dict(stronger)
     if weaker.get("meta") and isinstance(stronger.get("meta"), dict):
         merged["meta"] = weaker["meta"] | stronger["meta"]

@@ -70,7 +70,7 @@ def whole(value: object, what: str, low: int, high: int = MAX_INT) -> int:
 
 
 def row_id(value: object, what: str = "job_id") -> int:
-    """An id, also as the text that a URL or a task result holds."""
+    """An id, also as the text that a URL holds."""
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
         value = int(value)
     return whole(value, what, 0, MAX_ID)
@@ -100,6 +100,12 @@ def exception_classes(value: object, what: str) -> tuple[type[BaseException], ..
     if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
         raise InvalidArgument(f"{what} must be an exception class or a tuple of them, not {show(value)}.")
     return classes
+
+
+def dotted_names(value: object, what: str) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple) or not all(isinstance(each, str) and each for each in value):
+        raise InvalidArgument(f"{what} must be a list of dotted paths, not {show(value)}.")
+    return tuple(value)
 
 
 def instant(value: object, what: str) -> datetime:

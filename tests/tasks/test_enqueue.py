@@ -122,7 +122,7 @@ def test_a_duplicate_gets_the_result_of_the_job_that_has_its_key(heard):
     again, other, other_again, *keyless = enqueue_many(sync_user, [[7], [8], {"user": 8}, [None], [None]])
     assert (again.id, again.kwargs, other_again.id) == (first.id, {"note": "first"}, other.id)
     assert len({first.id, other.id, *(result.id for result in keyless)}) == len(heard) == 4
-    assert Job.objects.get(id=first.id).concurrency_key == "7"
+    assert get_queue("default").get(first.id).concurrency_key == "7"
     once = welcome.enqueue(7)
     drain()
     assert sync_user.enqueue(7).id != first.id

@@ -114,7 +114,7 @@ def test_a_requeued_task_starts_afresh():
 
 def test_an_async_task_has_its_context():
     result = run(declared.own_id)
-    assert result.return_value == [result.id, int(result.id)]
+    assert result.return_value == [result.id, queue.get(result.id).id]
 
 
 def test_a_task_gets_its_own_lease(transactional_db):
