@@ -4,14 +4,12 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Generator
 
-from django_plaxqueue.client.job import TOKEN, ReceivedJob
-from django_plaxqueue.client.receiving import Jobs, Receiving, settle_all, wait_seconds
+from django_plaxqueue.client.job import ReceivedJob, lease_is_live, settle_all
+from django_plaxqueue.client.receiving import Jobs, Receiving, wait_seconds
 from django_plaxqueue.client.twins import clean_up, shared
 from django_plaxqueue.client.waiting import POLL, Stop
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store.jobs import leases
 from django_plaxqueue.store.jobs.claim import Request
-from django_plaxqueue.store.jobs.settle import Outcome
 from django_plaxqueue.values.durations import Duration
 
 
@@ -93,11 +91,7 @@ class _Backlog:
     def check_lease(self) -> bool:
         """Whether the first job's lease still holds. One that has waited long gets a whole lease again."""
         job = self.jobs[0]
-        held = job.id, job._row[TOKEN]
-        if self._aged():
-            live = leases.heartbeat(job._address, *held, None)
-        else:
-            live = leases.standing(job._address, [Outcome(*held)])[held] == "live"
+        live = lease_is_live(job, renew=self._aged())
         if not live:
             settle_all([job], "release")
         return live

@@ -1,16 +1,17 @@
-"""A job in the hands of its consumer."""
+"""A job that a consumer has received."""
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
 from django_plaxqueue.client.locator import Locator
-from django_plaxqueue.client.settling import Settling, encode_progress
+from django_plaxqueue.client.settling import Settling, describe, encode_progress
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store.jobs import claim
+from django_plaxqueue.store.jobs import claim, leases
 from django_plaxqueue.store.jobs.claim import AT, Row
+from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import receipts
 from django_plaxqueue.values.bodies import Codec
@@ -152,3 +153,30 @@ class ReceivedJob:
 
     def _queue(self) -> Settling:
         return Settling(Locator(self._address.using, self._address.primitive), self.queue)
+
+
+def settle_all(jobs: Sequence[ReceivedJob], action: Action, **fields: Any) -> None:
+    """Apply one action to those of a queue's jobs that are still leased."""
+    if leased := [Outcome(job.id, job._row[TOKEN], **fields) for job in jobs if job._row[TOKEN]]:
+        settle(jobs[0]._address, action, leased)
+
+
+def finish_as_taken(jobs: Sequence[ReceivedJob]) -> None:
+    """Ack jobs that take() leased only in order to decode them, and drop their receipts."""
+    settle_all(jobs, "ack")
+    for job in jobs:
+        job._row = (*job._row[:TOKEN], None, *job._row[TOKEN + 1 :])
+
+
+def decode_or_fail(job: ReceivedJob) -> bool:
+    """Return whether the body decodes. If it does not, this attempt has failed."""
+    if (error := job._decoding_error()) is not None:
+        settle_all([job], "retry", **describe(error))
+    return error is None
+
+
+def lease_is_live(job: ReceivedJob, *, renew: bool) -> bool:
+    lease = job.id, job._row[TOKEN]
+    if renew:
+        return leases.heartbeat(job._address, *lease, None)
+    return leases.standing(job._address, [Outcome(*lease)])[lease] == "live"

@@ -8,7 +8,7 @@ from uuid import UUID
 from django_plaxqueue.errors import NotFound
 from django_plaxqueue.store import primitives
 from django_plaxqueue.store.db.database import write_alias
-from django_plaxqueue.store.statements import Address
+from django_plaxqueue.store.statements import EVERY_QUEUE, Address
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Locator:
         self._last_seen[using] = primitives.find_id(using, self.group, self.name)
         return using, self._last_seen[using]
 
-    def address(self, queue: str) -> Address:
+    def address(self, queue: str = EVERY_QUEUE) -> Address:
         return Address(*self.resolve(), queue)
 
     def assumed(self, queue: str) -> Address:
@@ -48,7 +48,7 @@ class Locator:
         return Address(using, known, queue) if known else self.address(queue)
 
     def call(self, queue: str, function: Callable[[Address], T]) -> T:
-        """Spare the look-up, for a function that raises NotFound if the primitive is gone."""
+        """Call a function with the last known address, and with a fresh one if it raises NotFound."""
         address = self.assumed(queue)
         try:
             return function(address)
@@ -58,7 +58,7 @@ class Locator:
         return function(fresh)
 
     def change(self, queue: str, function: Callable[[Address], T]) -> T:
-        """The same, for a function that returns something false if it is gone."""
+        """The same, for a function that returns something false in place of raising."""
         address = self.assumed(queue)
         if (result := function(address)) or self.id or (fresh := self.address(queue)) == address:
             return result

@@ -14,8 +14,8 @@ from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound
 from django_plaxqueue.store.jobs import actions, limits
 from django_plaxqueue.store.jobs.insert import Sent
 from django_plaxqueue.store.jobs.limits import QueueSettings
-from django_plaxqueue.store.queries import read
-from django_plaxqueue.store.queries.read import Count
+from django_plaxqueue.store.queries import counts, listing, read
+from django_plaxqueue.store.queries.counts import Count
 from django_plaxqueue.values import bodies, durations, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.limits import parse as parse_limits
@@ -29,7 +29,7 @@ UNCHANGED: Any = object()
 class Managing(QueueBase):
     def count(self) -> Count:
         """How many jobs are due or have an expired lease, and how many have a live one."""
-        return read.count(read.in_queue(self._address()))
+        return counts.of_queue(self._address())
 
     def get(self, job_id: JobId) -> Record:
         id = job_ids.job_number(self.locator.using, job_id)
@@ -40,11 +40,11 @@ class Managing(QueueBase):
         if status is not None:
             scalars.choice(status, "status", scalars.STATUSES)
         limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
-        return read.page(read.in_queue(self._address()), status, limit, after)
+        return listing.of_queue(self._address(), status, limit, after)
 
     def archived(self, limit: int = 50, after: str | None = None) -> Page[ArchivedRecord]:
         limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
-        return read.archived(self._address(), limit, after)
+        return listing.archive_of_queue(self._address(), limit, after)
 
     def requeue(self, job_id: JobId, *, body: Any = UNCHANGED) -> None:
         """Make a done or dead job ready again, with its attempts reset and perhaps a corrected body."""

@@ -12,11 +12,11 @@ from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store import primitives, snapshots
 from django_plaxqueue.store.db.database import write_alias
-from django_plaxqueue.store.primitives import Place, PrimitiveInfo
-from django_plaxqueue.store.queries import counts, read
-from django_plaxqueue.store.queries.counts import QueueStats
-from django_plaxqueue.store.queries.read import Count
+from django_plaxqueue.store.primitives import PrimitiveInfo
+from django_plaxqueue.store.queries import counts
+from django_plaxqueue.store.queries.counts import Count, QueueStats
 from django_plaxqueue.store.snapshots import RestorePreview, SnapshotInfo
+from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.bodies import Codec
 from django_plaxqueue.values.durations import Duration
@@ -80,14 +80,17 @@ class Primitive:
 
     def queues(self) -> list[QueueStats]:
         """Exact counts for each queue that has jobs or settings, by name."""
-        place = self._place()
-        return counts.queues(place, conf.settings().queues if place.primitive == DEFAULT_PRIMITIVE else ())
+        address = self._address()
+        return counts.queues(
+            address, conf.settings().queues if address.primitive == DEFAULT_PRIMITIVE else ()
+        )
 
     def count(self, queue: str | None = None) -> Count:
         """How many jobs a receive could get now, and how many are leased, in one queue or in all."""
-        filters = {} if queue is None else {"queue": scalars.name(queue, "queue")}
-        place = self._place()
-        return read.count(read.jobs(place.using, primitive_id=place.primitive, **filters))
+        if queue is None:
+            return counts.of_primitive(self._address())
+        scalars.name(queue, "queue")
+        return counts.of_queue(self._address()._replace(queue=queue))
 
     def pause(self) -> None:
         """Make every send, publish and receive raise Paused. Leased jobs can still be settled."""
@@ -100,39 +103,39 @@ class Primitive:
         """Record every job at one instant. Left out, the name is the time in UTC."""
         if name is not None:
             scalars.name(name, "snapshot")
-        return snapshots.take(self._place(), name)
+        return snapshots.take(self._address(), name)
 
     def snapshots(self) -> list[SnapshotInfo]:
         """Oldest first."""
-        return snapshots.listed(self._place())
+        return snapshots.listed(self._address())
 
     def preview_restore(self, name: str) -> RestorePreview:
         """Count what restore() would do now."""
         scalars.name(name, "snapshot")
-        return snapshots.preview(self._place(), name)
+        return snapshots.preview(self._address(), name)
 
     def restore(self, name: str, *, wait: Duration = LOCK_WAIT) -> int:
         """Replace all jobs with the snapshot's, and return how many it has. Every receipt is void."""
         scalars.name(name, "snapshot")
         seconds = durations.seconds(wait, "wait")
-        return snapshots.restore(self._place(), name, seconds)
+        return snapshots.restore(self._address(), name, seconds)
 
     def delete_snapshot(self, name: str) -> None:
         scalars.name(name, "snapshot")
-        snapshots.delete(self._place(), name)
+        snapshots.delete(self._address(), name)
 
     def fork(self, name: str, *, group: str | None = None) -> "Primitive":
         """Copy the jobs, and nothing else, into a new primitive: by default in the same group."""
         scalars.name(name, "primitive")
         if group is not None:
             scalars.name(group, "group")
-        place = self._place()
-        return _found(place.using, snapshots.fork(place, group or self.group, name))
+        address = self._address()
+        return _found(address.using, snapshots.fork(address, group or self.group, name))
 
     def delete(self, *, wait: Duration = LOCK_WAIT) -> None:
         """Remove it with its jobs, archive, snapshots and subscriptions. Its audit entries stay."""
         seconds = durations.seconds(wait, "wait")
-        primitives.delete(self._place(), seconds)
+        primitives.delete(self._address(), seconds)
 
     ainfo = twin(info)
     aqueues = twin(queues)
@@ -150,11 +153,11 @@ class Primitive:
     def _known(self) -> PrimitiveInfo:
         return self._info or self.info()
 
-    def _place(self) -> Place:
-        return Place(write_alias(self.locator.using), self.info().id)
+    def _address(self) -> Address:
+        return Address(write_alias(self.locator.using), self.info().id)
 
     def _set_paused(self, paused: bool) -> None:
-        primitives.set_paused(self._place(), paused)
+        primitives.set_paused(self._address(), paused)
         self._info = replace(self._known(), paused=paused)
 
 

@@ -3,19 +3,18 @@
 import asyncio
 import math
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from django_plaxqueue import conf
 from django_plaxqueue.client.base import QueueBase
-from django_plaxqueue.client.job import ID, TOKEN, ReceivedJob
-from django_plaxqueue.client.settling import describe
+from django_plaxqueue.client.job import ReceivedJob, decode_or_fail
+from django_plaxqueue.client.job import settle_all as settle_all
 from django_plaxqueue.client.twins import clean_up, shared
 from django_plaxqueue.client.waiting import NotYet, Stop, Timer, await_for, wait_for
 from django_plaxqueue.store.db.database import in_transaction
 from django_plaxqueue.store.jobs.claim import Request, claim
-from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.store.queries import rollups
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import durations, scalars
@@ -31,11 +30,6 @@ def require_no_transaction(using: str, what: str) -> None:
             f"{what} commits its own work, so it cannot run inside a transaction. Call it outside "
             "atomic(), mark the view with @transaction.non_atomic_requests, or use take()."
         )
-
-
-def settle_all(jobs: Sequence[ReceivedJob], action: Action, **fields: Any) -> None:
-    if leased := [Outcome(job._row[ID], job._row[TOKEN], **fields) for job in jobs if job._row[TOKEN]]:
-        settle(jobs[0]._address, action, leased)
 
 
 def wait_seconds(wait: Duration | None) -> float:
@@ -81,7 +75,7 @@ class Receiving(QueueBase):
             size = min(request.count - len(jobs), scalars.MAX_BATCH)
             found = claim(address, Request(size, request.lease, free=request.free))
             batch = [ReceivedJob(address, row, self.codec) for row in found.rows]
-            bad = set() if self.codec is None else {job.id for job in batch if not _decodes(job)}
+            bad = set() if self.codec is None else {job.id for job in batch if not decode_or_fail(job)}
             jobs += [job for job in batch if job.id not in bad]
             # A job fails here twice only if its lease is shorter than its decoding, and would for ever.
             if len(jobs) == request.count or bad & failed or (not bad and len(batch) < size):
@@ -117,9 +111,3 @@ class Receiving(QueueBase):
             abandoned.set()
             await clean_up(give_back)
             raise
-
-
-def _decodes(job: ReceivedJob) -> bool:
-    if (error := job._decoding_error()) is not None:
-        settle_all([job], "retry", **describe(error))
-    return error is None

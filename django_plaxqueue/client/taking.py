@@ -9,19 +9,18 @@ from asgiref.sync import async_to_sync
 from django.db import OperationalError, connections
 from django.db.transaction import atomic
 
-from django_plaxqueue.client.job import ReceivedJob
+from django_plaxqueue.client.job import finish_as_taken, settle_all
 from django_plaxqueue.client.receiving import (
     Jobs,
     Receiving,
     require_no_transaction,
-    settle_all,
     wait_seconds,
 )
 from django_plaxqueue.client.settling import describe
 from django_plaxqueue.client.twins import shared
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.db.database import is_conflict, transaction
-from django_plaxqueue.store.jobs.claim import AT, Request
+from django_plaxqueue.store.jobs.claim import Request
 from django_plaxqueue.store.jobs.leases import UNSEEN_LEASE as UNSEEN_LEASE
 from django_plaxqueue.store.jobs.settle import KEEP_PLACE
 from django_plaxqueue.store.statements import Address
@@ -71,9 +70,7 @@ class Taking(Receiving):
             with transaction(address.using):
                 # A body must decode before its job may be marked done.
                 jobs = self._claim(address, Request(count, None if self.codec is None else UNSEEN_LEASE))
-                settle_all(jobs, "ack")
-            for job in jobs:
-                _show_as_taken(job)
+                finish_as_taken(jobs)
             return jobs
 
         return self.locator.call(self.name, attempt)
@@ -112,23 +109,18 @@ class Taking(Receiving):
             try:
                 with atomic(address.using):
                     jobs = self._claim(address, request)
-                    return _call_and_settle(jobs, fn) if jobs else (jobs, None)
+                    return _call_and_settle(address.using, jobs, fn) if jobs else (jobs, None)
             except OperationalError as error:
                 # Above read committed a claim can conflict with another. Nothing has run yet.
                 if jobs is not None or not is_conflict(error):
                     raise
 
 
-def _show_as_taken(job: ReceivedJob) -> None:
-    job._row = (*job._row[: AT["token"]], None, *job._row[AT["token"] + 1 :])
-
-
 async def _awaited(result: Awaitable[T]) -> T:
     return await result
 
 
-def _call_and_settle(jobs: Jobs, fn: Callable[[Jobs], Any]) -> tuple[list[Any], Exception | None]:
-    using = jobs[0]._address.using
+def _call_and_settle(using: str, jobs: Jobs, fn: Callable[[Jobs], Any]) -> tuple[list[Any], Exception | None]:
     try:
         # The claim is outside this savepoint, so the jobs stay locked until the charge commits.
         with atomic(using):

@@ -2,18 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from django_plaxqueue import conf
 from django_plaxqueue.client.locator import Locator
-from django_plaxqueue.client.sending import encode_meta
+from django_plaxqueue.client.sending import to_row
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store import primitives
 from django_plaxqueue.store import topics as store
-from django_plaxqueue.store.jobs import insert
-from django_plaxqueue.store.primitives import Place
+from django_plaxqueue.store.jobs.new_jobs import Row
+from django_plaxqueue.store.statements import EVERY_QUEUE
 from django_plaxqueue.store.topics import SubscriptionInfo
-from django_plaxqueue.values import bodies, messages, scalars
-from django_plaxqueue.values.durations import Duration
-from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
+from django_plaxqueue.values import job_options, messages, scalars
+from django_plaxqueue.values.messages import PUBLISH_OPTIONS, Message
 
 
 class Published(NamedTuple):
@@ -37,28 +34,23 @@ class Topics:
 
     def subscriptions(self) -> list[SubscriptionInfo]:
         """Those of this primitive, by topic and queue."""
-        place = Place(*self._locator.resolve())
-        primitives.by_id(*place)
-        return store.subscriptions(place)
+        return store.subscriptions(self._locator.address())
 
-    def publish(
-        self,
-        topic: str,
-        body: Any,
-        *,
-        delay: Duration | None = None,
-        priority: int = 0,
-        max_attempts: int | None = DEFAULT_MAX_ATTEMPTS,
-        meta: dict[str, Any] | None = None,
-    ) -> Published:
+    def publish(self, topic: str, body: Any, **options: Any) -> Published:
         """Send {"topic", "from", "body"} to each subscribed queue, as part of the caller's transaction."""
+        for name in options:
+            if name not in PUBLISH_OPTIONS:
+                raise TypeError(f"publish() has no option {name!r}. It takes {', '.join(PUBLISH_OPTIONS)}.")
         scalars.name(topic, "topic")
-        given = messages.options(Message(body, delay=delay, priority=priority, max_attempts=max_attempts))
-        options = {**insert.DEFAULTS, "delay": 0.0, **given, "meta": encode_meta(meta)}
-        text = bodies.encode(body, conf.settings().max_body_bytes)
-        return self._locator.call(
-            "", lambda at: Published(store.publish(Place(at.using, at.primitive), topic, text, options))
-        )
+        message = job_options.apply(Message(body, **options))
+        supported = {name: getattr(message, name) for name in PUBLISH_OPTIONS}
+        return self.publish_row(topic, to_row(Message(body, **supported)))
+
+    publish.__signature__ = messages.signature(publish, PUBLISH_OPTIONS)  # type: ignore[attr-defined]
+
+    def publish_row(self, topic: str, row: Row) -> Published:
+        """Internal: every publish passes through here."""
+        return Published(self._locator.call(EVERY_QUEUE, lambda address: store.publish(address, topic, row)))
 
     asubscribe = twin(subscribe)
     aunsubscribe = twin(unsubscribe)
@@ -67,4 +59,4 @@ class Topics:
 
     def _change(self, action: str, topic: str, queue: str) -> bool:
         names = scalars.name(topic, "topic"), scalars.name(queue, "queue")
-        return store.change(Place(*self._locator.resolve()), action, *names)
+        return store.change(self._locator.address(), action, *names)

@@ -1,13 +1,14 @@
 from typing import Any
+from uuid import UUID
 
 from django.db import models
-from django.db.models import F, Q, Value
+from django.db.models import Expression, F, Q, Value
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce, Now
 
 from django_plaxqueue.models.base import ExactJSONField, InQueue, ListField
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS
-from django_plaxqueue.values.scalars import STATUSES
+from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE, STATUSES
 
 #: Negated, so that the claim index ascends in every column and can be compared by row.
 RANK = F("priority") * -1
@@ -28,13 +29,24 @@ class AnyOf(models.Lookup):
 
 class JobQuerySet(models.QuerySet["Job"]):
     def in_line(self, ranks: str = EVERY_RANK) -> "JobQuerySet":
-        """Ready jobs that are not behind a concurrency key, in the order of delivery."""
+        """Ready jobs that are not parked, in the order of delivery."""
         ready = self.filter(AnyOf(RANK, RawSQL(ranks, ())), status="ready", parked=False)
         return ready.order_by(RANK, "run_at", "id")
 
-    def claimable(self, ranks: str = EVERY_RANK) -> "JobQuerySet":
-        """The claim. The store embeds it in the statement that hides the rows."""
-        return self.in_line(ranks).filter(run_at__lte=Now()).select_for_update(skip_locked=True)
+    def claimable(
+        self,
+        queue: str | Expression,
+        *,
+        primitive_id: UUID | Expression = DEFAULT_PRIMITIVE,
+        tasks: bool | Expression = False,
+        ranks: str = EVERY_RANK,
+    ) -> "JobQuerySet":
+        """The claim: a queue's due jobs in order, locked, without those that others have locked.
+
+        The store embeds it in the statement that leases the rows. Tasks and plain jobs are claimed apart.
+        """
+        jobs = self.filter(primitive_id=primitive_id, queue=queue, is_task=tasks, run_at__lte=Now())
+        return jobs.in_line(ranks).select_for_update(skip_locked=True)
 
 
 class JobFields(InQueue):
@@ -62,7 +74,7 @@ class JobFields(InQueue):
 
     attempts = models.IntegerField(db_default=0)
     max_attempts = models.IntegerField(null=True, db_default=DEFAULT_MAX_ATTEMPTS)
-    #: How many attempts ended with no word from whoever held the job.
+    #: How many attempts ended because their lease expired or their process died.
     lost = models.SmallIntegerField(db_default=0)
     #: In seconds: the length of the last lease, or the one that a task asks for.
     lease = models.FloatField(null=True)

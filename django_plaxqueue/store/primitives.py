@@ -1,13 +1,12 @@
 """Primitives as rows: finding, making, pausing, locking and deleting them."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from functools import reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID, uuid4
 
 import psycopg
@@ -16,6 +15,7 @@ from django.db import OperationalError
 from django_plaxqueue.errors import AlreadyExists, Busy, InvalidArgument, NotFound
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import compiled, execute, models, transaction
+from django_plaxqueue.store.jobs.transition import ABSENT, FINISHED, UNFINISHED, Transition
 from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import (
     LOCK_KEY,
@@ -23,25 +23,12 @@ from django_plaxqueue.store.statements import (
     SHARE_LOCK,
     STATE,
     Address,
-    actor,
     audited,
     require_open,
 )
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE, MAX_INT, STATUSES, site_time
 
-
-class Place(NamedTuple):
-    """Where a primitive is."""
-
-    using: str
-    primitive: UUID
-
-    def params(self, **more: Any) -> dict[str, Any]:
-        return {"primitive": self.primitive, "queue": None, "actor": actor.get(), **more}
-
-    def entry(self, action: str, **detail: Any) -> dict[str, Any]:
-        """The parameters of an audited() statement."""
-        return self.params(action=action, detail=json.dumps(detail, default=str) if detail else None)
+Place = Address
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,36 +95,36 @@ def find_id(using: str, group: str, name: str) -> UUID:
 
 
 def create(using: str, group: str, name: str) -> PrimitiveInfo:
-    place = Place(using, uuid4())
+    address = Address(using, uuid4())
     given = {"group": group, "name": name, "reserved": group == name == DEFAULT_NAME}
-    for (created_at,) in execute(using, CREATE, place.entry("create", group=group, name=name) | given):
-        return PrimitiveInfo(place.primitive, group, name, False, site_time(created_at))
+    for (created_at,) in execute(using, CREATE, address.entry("create", group=group, name=name) | given):
+        return PrimitiveInfo(address.primitive, group, name, False, site_time(created_at))
     raise AlreadyExists(f"Group {group!r} already has a primitive {name!r}.")
 
 
-def set_paused(place: Place, paused: bool) -> None:
-    with transaction(place.using):
-        if paused and place.primitive == DEFAULT_PRIMITIVE:
-            execute(place.using, ADD_DEFAULT)
-        execute(place.using, PAUSE, place.entry("pause" if paused else "resume") | {"paused": paused})
+def set_paused(address: Address, paused: bool) -> None:
+    with transaction(address.using):
+        if paused and address.primitive == DEFAULT_PRIMITIVE:
+            execute(address.using, ADD_DEFAULT)
+        execute(address.using, PAUSE, address.entry("pause" if paused else "resume") | {"paused": paused})
     if not paused:
-        wake(place)
+        notify.wake(address)
 
 
-def delete(place: Place, wait: float) -> None:
+def delete(address: Address, wait: float) -> None:
     """Remove all that a primitive holds, apart from its audit entries."""
-    if place.primitive == DEFAULT_PRIMITIVE:
+    if address.primitive == DEFAULT_PRIMITIVE:
         raise InvalidArgument("The default primitive cannot be deleted. Purge its queues instead.")
-    with locked(place, alone=wait):
-        info = by_id(*place)
-        count = remove_jobs(place)
+    with locked(address, exclusive=wait):
+        info = by_id(address.using, address.primitive)
+        count = remove_jobs(address)
         for rows in (
             f"plaxqueue_snapshot_job WHERE snapshot_id IN (SELECT id FROM plaxqueue_snapshot WHERE {MINE})",
             *(f"{table} WHERE {MINE}" for table in _other_tables()),
             f"plaxqueue_primitive WHERE id = {PRIMITIVE}",
         ):
-            execute(place.using, f"DELETE FROM {rows}", place.params())
-        record(place, "delete_primitive", group=info.group, name=info.name, count=count)
+            execute(address.using, f"DELETE FROM {rows}", address.params())
+        record(address, "delete_primitive", group=info.group, name=info.name, count=count)
 
 
 def _other_tables() -> list[str]:
@@ -150,61 +137,64 @@ def _other_tables() -> list[str]:
     return [model._meta.db_table for model in sorted(owned, key=lambda model: model is not models.Sample)]
 
 
-def owns_job(place: Place) -> str:
+def owns_job(address: Address) -> str:
     """The condition for a primitive's jobs, spelled so that the partial indexes can serve it."""
-    scope = read.jobs(place.using, primitive_id=place.primitive)
+    scope = read.jobs(address.using, primitive_id=address.primitive)
     parts = (part for status in STATUSES for part in read.by_index(scope, status))
-    return compiled(reduce(or_, parts).values("id")).partition(" WHERE ")[2]
+    return compiled(reduce(or_, parts).values("id")).partition(" WHERE ")[2].replace('"plaxqueue_job".', "")
 
 
-def remove_jobs(place: Place, only: str = "true") -> int:
-    """In one statement, so that a send which commits meanwhile keeps both its job and its KeyCheck."""
-    sql = f"""
-        WITH changed AS (DELETE FROM plaxqueue_job WHERE ({owns_job(place)}) AND ({only}) RETURNING 1),
-        keys AS (DELETE FROM plaxqueue_key_check WHERE {MINE})
-        SELECT count(*) FROM changed"""
-    return int(execute(place.using, sql, place.params())[0][0])
+def remove_jobs(address: Address, only: str = "true") -> int:
+    """Remove jobs and all notes in one statement, so that a send which commits meanwhile keeps both."""
+    sql = Transition(
+        f"DELETE FROM plaxqueue_job AS job WHERE ({owns_job(address)}) AND ({only})",
+        UNFINISHED | FINISHED,
+        ABSENT,
+        action=None,
+        after=(f"notes AS (DELETE FROM plaxqueue_key_check WHERE {MINE})",),
+        notes=False,
+        many_queues=True,
+    ).select("SELECT count(*) FROM changed")
+    return int(execute(address.using, sql, address.params())[0][0])
 
 
-def record(place: Place, action: str, **detail: Any) -> None:
+def record(address: Address, action: str, **detail: Any) -> None:
     """Audit the change that this transaction makes."""
-    execute(place.using, audited("SELECT"), place.entry(action, **detail))
-
-
-def wake(place: Place) -> None:
-    """Have the workers look for work, in whichever queue it is."""
-    notify.wake(Address(*place, "*"))
+    execute(address.using, audited("SELECT"), address.entry(action, **detail))
 
 
 @contextmanager
-def locked(place: Place, *, alone: float | None = None) -> Iterator[None]:
+def locked(address: Address, *, exclusive: float | None = None) -> Iterator[None]:
     """A transaction in which the primitive exists, and nobody else can restore or delete it.
 
-    With `alone`, nobody else can change its jobs either. It is how many seconds to wait for that.
+    With `exclusive`, nobody else can change its jobs either. It is how many seconds to wait for that.
     """
-    with transaction(place.using), nullcontext() if alone is None else _giving_up(place, alone):
-        lock = SHARE_LOCK if alone is None else f"pg_advisory_xact_lock({LOCK_KEY}) IS NULL"
-        execute(place.using, f"SELECT {lock}", place.params())
+    with (
+        transaction(address.using),
+        nullcontext() if exclusive is None else _lock_timeout(address, exclusive),
+    ):
+        lock = SHARE_LOCK if exclusive is None else f"pg_advisory_xact_lock({LOCK_KEY}) IS NULL"
+        execute(address.using, f"SELECT {lock}", address.params())
         # A statement of its own, to see what the lock's last holder did.
-        [(state,)] = execute(place.using, f"SELECT {STATE}", place.params())
+        [(state,)] = execute(address.using, f"SELECT {STATE}", address.params())
         if state != "paused":
-            require_open(state, place.primitive)
+            require_open(state, address.primitive)
         yield
 
 
 @contextmanager
-def _giving_up(place: Place, seconds: float) -> Iterator[None]:
+def _lock_timeout(address: Address, seconds: float) -> Iterator[None]:
     """Bound each wait for a lock in this block, since workers queue up behind it."""
     milliseconds = min(max(round(seconds * 1000), 1), MAX_INT)  # Zero would be no limit.
-    [(previous, _)] = execute(place.using, _SET_TIMEOUT, {"timeout": str(milliseconds)})
+    [(previous, _)] = execute(address.using, _SET_TIMEOUT, {"timeout": str(milliseconds)})
     try:
         yield
     except OperationalError as error:
         if not isinstance(error.__cause__, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
             raise
         raise Busy(
-            f"Primitive {place.primitive} is busy, and nothing was changed: another transaction that uses "
+            f"Primitive {address.primitive} is busy, and nothing was changed: another transaction that uses "
             f"its jobs did not end within {seconds:g}s. Pause the primitive and try again, or wait longer."
         ) from None
     # After an error, the rollback does this.
-    execute(place.using, _SET_TIMEOUT, {"timeout": previous})
+    execute(address.using, _SET_TIMEOUT, {"timeout": previous})

@@ -1,17 +1,27 @@
 """Copying a primitive's jobs: snapshot, restore and fork. No job ever leaves PostgreSQL."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from django_plaxqueue.errors import AlreadyExists, NotFound
 from django_plaxqueue.store import primitives
+from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import execute, models, table, transaction
-from django_plaxqueue.store.jobs import revoked
+from django_plaxqueue.store.jobs import new_jobs, parking, revoked
 from django_plaxqueue.store.jobs.insert import HOLDERS
-from django_plaxqueue.store.jobs.settle import UNLEASE
-from django_plaxqueue.store.primitives import MINE, Place, PrimitiveInfo, locked, owns_job, record
+from django_plaxqueue.store.jobs.transition import (
+    ABSENT,
+    FINISHED,
+    READY,
+    UNFINISHED,
+    UNLEASE,
+    Transition,
+    assignments,
+)
+from django_plaxqueue.store.primitives import MINE, PrimitiveInfo, locked, owns_job, record
 from django_plaxqueue.store.queries import read
-from django_plaxqueue.store.statements import LOCK_KEY, NOW, PRIMITIVE, array, audited
+from django_plaxqueue.store.statements import LOCK_KEY, NOW, PRIMITIVE, Address, array, audited
 from django_plaxqueue.values.scalars import site_time
 
 
@@ -51,7 +61,8 @@ REMOVE = audited(f"DELETE FROM plaxqueue_snapshot WHERE {MINE} AND name = %(name
 
 # A worker stops a run whose job was replaced, and reports its end. Other consumers are not waited for.
 _RUNNING = f"(SELECT * FROM plaxqueue_job WHERE {MINE} AND status = 'leased' AND worker IS NOT NULL)"
-REVOKE_RUNNING = f"WITH {revoked.revoke(_RUNNING)} {revoked.FORGET}"
+REVOKE_RUNNING = f"WITH {', '.join(revoked.revoke(_RUNNING))} SELECT"
+#: After a restore has replaced the notes and the holders of keys.
 WAIT_FOR_REVOKED = f"""
     WITH taken AS (SELECT * FROM {revoked.TAKEN_KEYS}), notes AS ({revoked.notes("taken")}),
     parked AS (
@@ -63,80 +74,86 @@ WAIT_FOR_REVOKED = f"""
     ) {revoked.notes("parked", "run_at")}"""
 
 
-def take(place: Place, name: str | None) -> SnapshotInfo:
-    with locked(place):
-        name = name or read.now(place.using).astimezone(UTC).strftime("%Y%m%d-%H%M%S-%f")
-        if not (added := execute(place.using, ADD, place.params(name=name))):
+def take(address: Address, name: str | None) -> SnapshotInfo:
+    with locked(address):
+        name = name or read.now(address.using).astimezone(UTC).strftime("%Y%m%d-%H%M%S-%f")
+        if not (added := execute(address.using, ADD, address.params(name=name))):
             raise AlreadyExists(f"There is already a snapshot {name!r}. Delete it, or choose another name.")
         copy = _copy("plaxqueue_snapshot_job", snapshot_id="%(snapshot)s", job_id="id")
         sql = f"""
-            WITH changed AS ({copy} FROM plaxqueue_job WHERE {owns_job(place)} RETURNING 1)
+            WITH changed AS ({copy} FROM plaxqueue_job WHERE {owns_job(address)} RETURNING 1)
             UPDATE plaxqueue_snapshot SET job_count = (SELECT count(*) FROM changed), created_at = {NOW}
             WHERE id = %(snapshot)s RETURNING job_count, created_at"""
-        [(count, created_at)] = execute(place.using, sql, place.params(snapshot=added[0][0]))
-        record(place, "snapshot", snapshot=name, count=count)
+        [(count, created_at)] = execute(address.using, sql, address.params(snapshot=added[0][0]))
+        record(address, "snapshot", snapshot=name, count=count)
     return SnapshotInfo(name, count, site_time(created_at))
 
 
-def listed(place: Place) -> list[SnapshotInfo]:
-    rows = table(models.Snapshot, place.using).filter(primitive_id=place.primitive).order_by("id")
+def listed(address: Address) -> list[SnapshotInfo]:
+    rows = table(models.Snapshot, address.using).filter(primitive_id=address.primitive).order_by("id")
     return [SnapshotInfo(*row) for row in rows.values_list("name", "job_count", "created_at")]
 
 
-def delete(place: Place, name: str) -> None:
-    with locked(place):
-        params = place.entry("delete_snapshot", snapshot=name) | {"name": name}
-        if not (removed := execute(place.using, REMOVE, params)):
+def delete(address: Address, name: str) -> None:
+    with locked(address):
+        params = address.entry("delete_snapshot", snapshot=name) | {"name": name}
+        if not (removed := execute(address.using, REMOVE, params)):
             raise _missing(name)
-        execute(place.using, f"DELETE FROM {_IN_SNAPSHOT}", {"snapshot": removed[0][0]})
+        execute(address.using, f"DELETE FROM {_IN_SNAPSHOT}", {"snapshot": removed[0][0]})
 
 
-def preview(place: Place, name: str) -> RestorePreview:
+def preview(address: Address, name: str) -> RestorePreview:
     sql = f"""
         SELECT count(job_id), count(*) FILTER (WHERE job_id IS NULL),
             count(*) FILTER (WHERE was_ready AND unfinished IS NOT TRUE)
         FROM (SELECT job_id, status = 'ready' AS was_ready FROM {_IN_SNAPSHOT}) AS earlier
         FULL JOIN (
-            SELECT id, status IN ('ready', 'leased') AS unfinished FROM plaxqueue_job WHERE {owns_job(place)}
+            SELECT id, status IN ('ready', 'leased') AS unfinished
+            FROM plaxqueue_job WHERE {owns_job(address)}
         ) AS present ON id = job_id"""
-    return RestorePreview(*execute(place.using, sql, {"snapshot": _find(place, name)})[0])
+    return RestorePreview(*execute(address.using, sql, {"snapshot": _find(address, name)})[0])
 
 
-def restore(place: Place, name: str, wait: float) -> int:
-    _find(place, name)  # A mistyped name should not hold up the workers.
-    with transaction(place.using):
-        [(at_once,)] = execute(place.using, f"SELECT pg_try_advisory_xact_lock({LOCK_KEY})", place.params())
-        earlier = [] if at_once else _note_present(place)
-        with locked(place, alone=wait):
-            snapshot = _find(place, name)
-            execute(place.using, REVOKE_RUNNING, place.params())
-            replaced = primitives.remove_jobs(place) if at_once else _remove_noted(place, snapshot, earlier)
-            count = _add_jobs(place, f"{_copy('plaxqueue_job', id='job_id')} FROM {_IN_SNAPSHOT}", snapshot)
-            execute(place.using, WAIT_FOR_REVOKED, place.params())
-            record(place, "restore", snapshot=name, count=count, replaced=replaced)
+def restore(address: Address, name: str, wait: float) -> int:
+    _find(address, name)  # A mistyped name should not hold up the workers.
+    with transaction(address.using):
+        [(at_once,)] = execute(
+            address.using, f"SELECT pg_try_advisory_xact_lock({LOCK_KEY})", address.params()
+        )
+        earlier = [] if at_once else _note_present(address)
+        with locked(address, exclusive=wait):
+            snapshot = _find(address, name)
+            execute(address.using, REVOKE_RUNNING, address.params())
+            replaced = (
+                primitives.remove_jobs(address) if at_once else _remove_noted(address, snapshot, earlier)
+            )
+            copy = f"{_copy('plaxqueue_job AS job', id='job_id')} FROM {_IN_SNAPSHOT}"
+            count = _add_jobs(address, copy, snapshot=snapshot)
+            execute(address.using, WAIT_FOR_REVOKED, address.params())
+            record(address, "restore", snapshot=name, count=count, replaced=replaced)
     return count
 
 
-def _note_present(place: Place) -> list[int]:
-    """Before a restore waits: note the jobs that have committed, and return the snapshots that have.
+def _note_present(address: Address) -> list[int]:
+    """Before a restore waits, note the jobs that have committed, and return the snapshots that have.
 
     The jobs' ids stay on the server, as ranges, until the transaction ends.
     """
     sql = f"""
         SELECT ARRAY(SELECT id FROM plaxqueue_snapshot WHERE {MINE}),
             set_config('{_PRESENT}', coalesce(range_agg(int8range(id, id, '[]'))::text, '{{}}'), true) IS NULL
-        FROM plaxqueue_job WHERE {owns_job(place)}"""
-    return list(execute(place.using, sql, place.params())[0][0])
+        FROM plaxqueue_job WHERE {owns_job(address)}"""
+    return list(execute(address.using, sql, address.params())[0][0])
 
 
-def _remove_noted(place: Place, snapshot: int, earlier: list[int]) -> int:
+def _remove_noted(address: Address, snapshot: int, earlier: list[int]) -> int:
     """Remove all but the jobs whose send committed during the wait, and make room beside those."""
-    # A job that another restore put back meanwhile is no send.
+    # A job that another restore put back meanwhile was not sent during the wait.
     removed = primitives.remove_jobs(
-        place,
+        address,
         f"""id <@ (SELECT current_setting('{_PRESENT}')::int8multirange) OR EXISTS (
             SELECT FROM plaxqueue_snapshot_job
-            WHERE snapshot_id = ANY('{array([snapshot, *earlier])}') AND job_id = plaxqueue_job.id
+            WHERE snapshot_id = ANY('{array([snapshot, *earlier])}') AND job_id = job.id
         )""",
     )
     # A key can have one holder, and the restored job had it first.
@@ -145,24 +162,23 @@ def _remove_noted(place: Place, snapshot: int, earlier: list[int]) -> int:
             UPDATE plaxqueue_job SET {key} = NULL
             WHERE {MINE} AND {key} IS NOT NULL AND {holders}
                 AND (queue, {key}) IN (SELECT queue, {key} FROM {_IN_SNAPSHOT} AND {holders})"""
-        execute(place.using, sql, place.params(snapshot=snapshot))
+        execute(address.using, sql, address.params(snapshot=snapshot))
     requeue = f"""
-        UPDATE plaxqueue_job SET {UNLEASE}, status = 'ready', attempts = {_CHANGED["attempts"]},
-            parked = concurrency_key IS NOT NULL
-        WHERE ({owns_job(place)}) AND completed_at IS NULL"""
-    _add_jobs(place, requeue)
+        UPDATE plaxqueue_job AS job SET {UNLEASE}, status = 'ready', attempts = {_CHANGED["attempts"]},
+            {assignments(parking.on_entry("concurrency_key"))}
+        WHERE ({owns_job(address)}) AND completed_at IS NULL"""
+    _add_jobs(address, requeue, UNFINISHED, READY)
     return removed
 
 
-def fork(place: Place, group: str, name: str) -> PrimitiveInfo:
-    with locked(place):
-        made = primitives.create(place.using, group, name)
-        target = Place(place.using, made.id)
+def fork(address: Address, group: str, name: str) -> PrimitiveInfo:
+    with locked(address):
+        made = primitives.create(address.using, group, name)
+        target = Address(address.using, made.id)
         # Ids break ties in the order of delivery, and are drawn after the sort.
-        count = _add_jobs(
-            target, f"{_copy('plaxqueue_job')} FROM plaxqueue_job WHERE {owns_job(place)} ORDER BY id"
-        )
-        record(target, "fork", source=place.primitive, count=count)
+        copy = _copy("plaxqueue_job AS job", result_secret=new_jobs.fresh_secret("task"))
+        count = _add_jobs(target, f"{copy} FROM plaxqueue_job WHERE {owns_job(address)} ORDER BY id")
+        record(target, "fork", source=address.primitive, count=count)
     return made
 
 
@@ -172,23 +188,24 @@ def _copy(target: str, **more: str) -> str:
     return f"INSERT INTO {target} ({', '.join(values)}) SELECT {', '.join(values.values())}"
 
 
-def _add_jobs(place: Place, change: str, snapshot: int | None = None) -> int:
-    """Insert or update jobs, with the KeyCheck rows that will let the parked ones in."""
-    sql = f"""
-        WITH changed AS ({change} RETURNING queue, concurrency_key, priority, run_at, parked),
-        keys AS (
-            INSERT INTO plaxqueue_key_check (primitive_id, queue, concurrency_key, priority, due_at)
-            SELECT {PRIMITIVE}, queue, concurrency_key, max(priority), greatest(run_at, {NOW})
-            FROM changed WHERE parked GROUP BY 2, 3, 5
-        )
-        SELECT count(*) FROM changed"""
-    [(count,)] = execute(place.using, sql, place.params(snapshot=snapshot))
-    primitives.wake(place)
+def _add_jobs(
+    address: Address,
+    change: str,
+    was: Set[str] = ABSENT,
+    becomes: Set[str] = READY | FINISHED,
+    snapshot: int | None = None,
+) -> int:
+    """Insert or update jobs anywhere in the primitive. The caller writes the audit entry."""
+    sql = Transition(change, was, becomes, action=None, many_queues=True).select(
+        "SELECT count(*) FROM changed"
+    )
+    [(count,)] = execute(address.using, sql, address.params(snapshot=snapshot))
+    notify.wake(address)
     return int(count)
 
 
-def _find(place: Place, name: str) -> int:
-    for (id,) in execute(place.using, FIND, place.params(name=name)):
+def _find(address: Address, name: str) -> int:
+    for (id,) in execute(address.using, FIND, address.params(name=name)):
         return int(id)
     raise _missing(name)
 

@@ -1,5 +1,6 @@
 """The parts that statements share."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,16 +24,24 @@ def acting_as(name: str) -> Iterator[None]:
         actor.reset(token)
 
 
+EVERY_QUEUE = "*"
+
+
 class Address(NamedTuple):
-    """Where a queue is."""
+    """Where a queue is or, with no queue given, a whole primitive."""
 
     using: str
     primitive: UUID
-    queue: str
+    queue: str = EVERY_QUEUE
 
     def params(self, **more: Any) -> dict[str, Any]:
-        more.update(primitive=self.primitive, queue=self.queue, actor=actor.get())
-        return more
+        """A statement's parameters: these, and the primitive, the queue and the actor."""
+        queue = None if self.queue == EVERY_QUEUE else self.queue
+        return {"primitive": self.primitive, "queue": queue, "actor": actor.get(), **more}
+
+    def entry(self, action: str, **detail: Any) -> dict[str, Any]:
+        """The parameters of an audited() statement."""
+        return self.params(action=action, detail=json.dumps(detail, default=str) if detail else None)
 
 
 NOW = "statement_timestamp()"
@@ -46,7 +55,7 @@ STATE = f"""coalesce(
     (SELECT CASE WHEN paused THEN 'paused' ELSE 'open' END FROM plaxqueue_primitive WHERE id = {PRIMITIVE}),
     CASE WHEN {PRIMITIVE} = '{DEFAULT_PRIMITIVE}' THEN 'open' ELSE 'gone' END)"""
 
-#: Whatever changes existing jobs shares this advisory lock. Restore and delete take it alone.
+#: Whatever changes existing jobs shares this advisory lock. Restore and delete take it exclusively.
 LOCK_KEY = f"uuid_hash_extended({PRIMITIVE}, 7)"
 SHARE_LOCK = f"(SELECT pg_advisory_xact_lock_shared({LOCK_KEY}) IS NOT NULL)"
 TRY_SHARE_LOCK = f"(SELECT pg_try_advisory_xact_lock_shared({LOCK_KEY}))"
@@ -59,22 +68,14 @@ def require_open(state: str | None, primitive: UUID) -> None:
         raise NotFound(f"There is no primitive {primitive}.")
 
 
-def from_now(seconds: str) -> str:
+def from_now(seconds: str, now: str = NOW) -> str:
     # Never days, whose length depends on the session's time zone.
-    return f"{NOW} + {seconds} * interval '1 second'"
+    return f"{now} + {seconds} * interval '1 second'"
 
 
 def array(values: Iterable[object]) -> str:
     """An array of numbers or tokens, written many times faster than the driver does it."""
     return "{" + ",".join(map(str, values)) + "}"
-
-
-def audit(action: str, rows: str = "changed") -> str:
-    """An INSERT of one audit entry for the rows, if there are any."""
-    return f"""
-        INSERT INTO plaxqueue_audit_entry (actor, action, primitive_id, queue, job_ids)
-        SELECT %(actor)s::text, {action}, {PRIMITIVE}, {QUEUE}, array_agg(id)
-        FROM {rows} HAVING count(*) > 0"""
 
 
 def audited(change: str) -> str:
@@ -88,27 +89,6 @@ def audited(change: str) -> str:
             SELECT %(actor)s::text, %(action)s::text, {PRIMITIVE}, {QUEUE}, %(detail)s::jsonb
             WHERE EXISTS (SELECT FROM changed)
         ) SELECT * FROM changed"""
-
-
-def sample(outcome: str, wait: str = "NULL", run: str = "NULL", *, grouped: bool = False) -> str:
-    """An INSERT of the changed jobs' outcomes and timings, for the charts.
-
-    Pass `grouped` where the outcome differs from job to job. It costs a hash for each.
-    """
-    return f"""
-        INSERT INTO plaxqueue_sample (primitive_id, queue, outcome, count, waits, runs)
-        SELECT {PRIMITIVE}, {QUEUE}, {"outcome" if grouped else outcome}, count(*),
-            array_remove(array_agg(wait), NULL), array_remove(array_agg(run), NULL)
-        FROM (SELECT {outcome}::text AS outcome, {wait}::real AS wait, {run}::real AS run FROM changed) AS s
-        {"WHERE outcome IS NOT NULL GROUP BY outcome" if grouped else "HAVING count(*) > 0"}"""
-
-
-def check_keys(rows: str = "changed", due: str = NOW) -> str:
-    """An INSERT that asks for the rows' concurrency keys to be looked at. See keys.py."""
-    return f"""
-        INSERT INTO plaxqueue_key_check (primitive_id, queue, concurrency_key, priority, due_at)
-        SELECT {PRIMITIVE}, {QUEUE}, concurrency_key, max(priority), greatest({due}, {NOW})
-        FROM {rows} WHERE concurrency_key IS NOT NULL GROUP BY 3, 5"""
 
 
 @lru_cache

@@ -6,13 +6,14 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.apps import apps
 from django.db import transaction
+from django.db.models.functions import Now
 from django.utils import timezone
 
 import django_plaxqueue as plaxqueue
 from django_plaxqueue import Message, create_primitive, get_primitive, get_queue, list_primitives
 from django_plaxqueue.client.topics import Topics
 from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound, Paused
-from django_plaxqueue.models import AuditEntry, Primitive
+from django_plaxqueue.models import AuditEntry, Primitive, Schedule
 from django_plaxqueue.store.queries.rollups import roll_up
 from tests.primitives.helpers import fill, rows, start_script
 
@@ -223,6 +224,10 @@ def test_deleting_leaves_nothing_but_audit_entries(jobs):
         roll_up("default")
         leased.archive()
         primitive.queue("mail").hold()
+        running = primitive.queue("running")
+        running.send(1)
+        running.cancel(running.receive()[0].id)
+        Schedule.objects.create(name=primitive.name, saved=True, primitive_id=primitive.id, next_at=Now())
     jobs.queue("last").send(1)
     jobs.queue("last").take()
     before, entries = sizes(other), AuditEntry.objects.count()
@@ -258,7 +263,7 @@ def test_a_deleted_primitive_is_not_found(jobs, call):
 def test_every_method_that_queries_has_a_twin(client):
     methods = dict(inspect.getmembers(client, inspect.isfunction))
     plain = {name for name, f in methods.items() if name[0] != "_" and not inspect.iscoroutinefunction(f)}
-    assert {name for name in plain if f"a{name}" not in methods} <= {"queue"}
+    assert {name for name in plain if f"a{name}" not in methods} <= {"queue", "publish_row"}
 
 
 def test_the_lifecycle_from_async_code():

@@ -1,6 +1,7 @@
 """What an operator does to jobs: requeue, discard, purge, cancel and replay."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from django.db import IntegrityError
@@ -9,9 +10,19 @@ from django.db.models.expressions import RawSQL
 from django_plaxqueue.errors import AlreadyExists
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import compiled, execute, transaction
-from django_plaxqueue.store.jobs import revoked
+from django_plaxqueue.store.jobs import new_jobs, parking, revoked
 from django_plaxqueue.store.jobs.deaths import announce
-from django_plaxqueue.store.jobs.settle import UNLEASE
+from django_plaxqueue.store.jobs.transition import (
+    ABSENT,
+    DEAD,
+    FINISHED,
+    READY,
+    UNFINISHED,
+    UNLEASE,
+    Sample,
+    Transition,
+    assignments,
+)
 from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import (
     HERE,
@@ -21,11 +32,8 @@ from django_plaxqueue.store.statements import (
     SHARE_LOCK,
     STATE,
     Address,
-    audit,
-    check_keys,
     from_now,
     require_open,
-    sample,
 )
 from django_plaxqueue.values.records import CANCELLED
 
@@ -34,17 +42,16 @@ if TYPE_CHECKING:
 
 OperatorAction = Literal["requeue", "discard", "purge", "cancel"]
 
+#: How often to try a requeue that races a send for a dedupe key.
 RACES = 5
 
 _PICKED = "id = ANY(ARRAY(SELECT id FROM picked))"
-_RETURNING = "RETURNING id, concurrency_key, priority, run_at"
 
 # Of the jobs that share a dedupe key only the first goes back, and only if no live job has the key.
 # The keys are taken in the order in which a batch of sends takes them, or the two could deadlock. An UPDATE
 # has no order, so this is an INSERT, which always conflicts: the picked rows are locked.
-_REQUEUE = f"""
-    changed AS (
-        INSERT INTO plaxqueue_job AS job (id, primitive_id, queue, body)
+_REQUEUE = Transition(
+    f"""INSERT INTO plaxqueue_job AS job (id, primitive_id, queue, body)
         SELECT id, {PRIMITIVE}, {QUEUE}, 'null' FROM (
             SELECT id, dedupe_key FROM picked WHERE dedupe_key IS NULL
             UNION ALL
@@ -55,40 +62,44 @@ _REQUEUE = f"""
         ) AS chosen ORDER BY dedupe_key COLLATE "C", id
         ON CONFLICT (id) DO UPDATE SET status = 'ready', attempts = 0, lost = 0, result = NULL,
             progress = NULL, completed_at = NULL, updated_at = {NOW},
-            parked = job.concurrency_key IS NOT NULL, body = coalesce(%(body)s::json, job.body),
-            run_at = {from_now("random() * %(spread)s::float8")}
-        {_RETURNING}
-    ),
-    keys AS ({check_keys(due="run_at")})"""
+            {assignments(parking.on_entry("job.concurrency_key"))}, body = coalesce(%(body)s::json, job.body),
+            run_at = {from_now("random() * %(spread)s::float8")}""",
+    FINISHED,
+    READY,
+    "requeue",
+)
 
-_REMOVE = f"changed AS (DELETE FROM plaxqueue_job WHERE {_PICKED} {_RETURNING}), keys AS ({check_keys()})"
+_DISCARD = Transition(
+    f"DELETE FROM plaxqueue_job AS job WHERE {_PICKED}", READY | FINISHED, ABSENT, "discard"
+)
 
-# A finished job holds no concurrency key, and cannot move while it still matches a selection.
-# So it is found again by its place in the table, at half the cost of the primary key.
-_REMOVE_FINISHED = """
-    changed AS (DELETE FROM plaxqueue_job WHERE ctid = ANY(ARRAY(SELECT place FROM picked)) RETURNING id)"""
+# A finished job cannot move while it still matches a selection. So it is found again by its ctid,
+# at half the cost of the primary key.
+_PURGE = Transition(
+    "DELETE FROM plaxqueue_job AS job WHERE ctid = ANY(ARRAY(SELECT place FROM picked))",
+    FINISHED,
+    ABSENT,
+    "purge",
+)
 
-_CANCEL = f"""
-    changed AS (
-        UPDATE plaxqueue_job SET {UNLEASE}, status = 'dead', parked = false, completed_at = {NOW},
-            last_error = '{CANCELLED}', error_type = '{CANCELLED}'
-        WHERE {_PICKED} {_RETURNING}
-    ),
-    keys AS ({check_keys()}), sample AS ({sample("'dead'")}),
-    {revoked.revoke("picked")}, forgotten AS ({revoked.FORGET})"""
+_CANCEL = Transition(
+    f"""UPDATE plaxqueue_job AS job SET {UNLEASE}, {parking.UNPARK}, status = 'dead', completed_at = {NOW},
+        last_error = '{CANCELLED}', error_type = '{CANCELLED}' WHERE {_PICKED}""",
+    UNFINISHED,
+    DEAD,
+    "cancel",
+    Sample("'dead'"),
+    after=revoked.revoke("picked"),
+)
 
-_ONE = {"requeue": _REQUEUE, "discard": _REMOVE, "cancel": _CANCEL}
-_MANY = {"requeue": _REQUEUE, "discard": _REMOVE_FINISHED, "purge": _REMOVE_FINISHED}
+_ONE = {"requeue": _REQUEUE, "discard": _DISCARD, "cancel": _CANCEL}
+_MANY = {"requeue": _REQUEUE, "discard": replace(_PURGE, action="discard"), "purge": _PURGE}
 
-_COPIED = "primitive_id, queue, body, meta, task, priority, max_attempts"
-REPLAY_ARCHIVED = f"""
-    WITH changed AS (
-        INSERT INTO plaxqueue_job ({_COPIED}, is_task)
-        SELECT {_COPIED}, task IS NOT NULL FROM plaxqueue_archived_job
-        WHERE id = %(id)s AND {HERE} AND {STATE} = 'open' RETURNING id
-    ),
-    audit AS ({audit("'replay_archived'")})
-    SELECT {STATE}, (SELECT id FROM changed)"""
+REPLAY_ARCHIVED = new_jobs.insert(
+    {name: name for name in ("body", "meta", "task", "priority", "max_attempts")},
+    f"FROM plaxqueue_archived_job WHERE id = %(id)s::bigint AND {HERE} AND {STATE} = 'open'",
+    "replay_archived",
+).select(f"SELECT {STATE}, (SELECT id FROM changed)")
 
 
 class Step(NamedTuple):
@@ -128,29 +139,26 @@ def batch(
 def _apply(
     address: Address,
     action: OperatorAction,
-    change: str,
+    change: Transition,
     picked: "JobQuerySet",
     limit: int,
     body: str | None = None,
     spread: float = 0.0,
 ) -> Step:
-    name = action if body is None else "mend"
-    more = revoked.COPIED.split(", ") if action == "cancel" else ()
-    columns = compiled(picked.values("id", "dedupe_key", "completed_at", *more, place=RawSQL("ctid", ())))
-    sql = f"""
-        WITH picked AS MATERIALIZED (
-            SELECT * FROM ({columns} LIMIT (SELECT {limit})) AS picked WHERE {SHARE_LOCK} LIMIT {limit}
-        ), {change}, audit AS ({audit(f"'{name}'")})
+    more = revoked.COPIED if action == "cancel" else ()
+    rows = compiled(picked.values("id", "dedupe_key", "completed_at", *more, place=RawSQL("ctid", ())))
+    pick = f"""picked AS MATERIALIZED (
+        SELECT * FROM ({rows} LIMIT (SELECT {limit})) AS picked WHERE {SHARE_LOCK} LIMIT {limit})"""
+    sql = replace(change, before=(pick,), action=change.action if body is None else "mend").select(f"""
         SELECT (SELECT count(*) FROM changed), (SELECT count(*) FROM picked), completed_at, id
-        FROM (SELECT) AS one LEFT JOIN (SELECT * FROM picked OFFSET {limit - 1}) AS last ON true"""
+        FROM (SELECT) AS one LEFT JOIN (SELECT * FROM picked OFFSET {limit - 1}) AS last ON true""")
     for _ in range(RACES):
         # A send can take one of the dedupe keys at this very moment. The next try sees it.
         with suppress(IntegrityError), transaction(address.using):
-            rows = execute(address.using, sql, address.params(body=body, spread=spread))
+            [(changed, seen, *last)] = execute(address.using, sql, address.params(body=body, spread=spread))
             break
     else:
         raise AlreadyExists("Another job holds the dedupe key of a job to requeue.")
-    [(changed, seen, *last)] = rows
     if changed and action != "purge":
         notify.wake(address)
     return Step(changed, seen - changed, read.write_cursor(last) if all(last) else None)

@@ -1,9 +1,7 @@
-"""Concurrency keys: one holder at a time, in order.
+"""Admission: using up the notes of parking.py, and unparking the jobs whose wait is over.
 
-A keyed job is sent parked, out of the claim index. Whatever could give a key a new holder
-(a send, a settle, a cancel) leaves a KeyCheck row in the same statement. Admission uses those
-up and unparks the first due job of each key that has no holder. As each side leaves its own
-note, none has to see the other's uncommitted work, and no job is left behind.
+A concurrency key has one holder at a time: the one unfinished job with that key that is not parked.
+For each noted key that has no holder and no revoked lease, the first due job becomes the holder.
 """
 
 from contextlib import nullcontext
@@ -11,31 +9,32 @@ from contextlib import nullcontext
 from django.db import IntegrityError
 
 from django_plaxqueue.store.db.database import connection_for, execute, transaction
+from django_plaxqueue.store.jobs.parking import Reason, parked_for
 from django_plaxqueue.store.jobs.revoked import TAKEN_KEYS
 from django_plaxqueue.store.statements import HERE, NOW, QUEUE, TRY_SHARE_LOCK, Address
 from django_plaxqueue.values.scalars import MAX_BATCH
 
 ROUNDS = 200
 
-DUE_CHECKS = f"FROM plaxqueue_key_check WHERE {HERE} AND due_at <= {NOW} ORDER BY due_at"
+DUE_NOTES = f"FROM plaxqueue_key_check WHERE {HERE} AND due_at <= {NOW} ORDER BY due_at"
 
 # Where a few keys have all the notes there is little to admit, so a round has time to clear more of them.
-_NOTES_TO_CLEAR = f"SELECT {MAX_BATCH} * least(count(*) / greatest(count(DISTINCT key), 1), 10) FROM checks"
+_NOTES_TO_CLEAR = f"SELECT {MAX_BATCH} * least(count(*) / greatest(count(DISTINCT key), 1), 10) FROM notes"
 
-# Notes never move, and nor do locked jobs, so they are found again by their place in the table.
+# Notes and locked jobs never move, so they are found again by ctid, which needs no index.
 ADMIT = f"""
-    WITH checks AS MATERIALIZED (
+    WITH notes AS MATERIALIZED (
         SELECT id, concurrency_key AS key FROM plaxqueue_key_check
-        WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_CHECKS} LIMIT {MAX_BATCH})) AND {TRY_SHARE_LOCK}
+        WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_NOTES} LIMIT {MAX_BATCH})) AND {TRY_SHARE_LOCK}
         ORDER BY priority DESC, due_at, id LIMIT %(limit)s FOR UPDATE SKIP LOCKED
     ),
     heads AS MATERIALIZED (
         SELECT key, (
             SELECT id FROM plaxqueue_job
-            WHERE {HERE} AND concurrency_key = key AND parked AND run_at <= {NOW}
+            WHERE {HERE} AND concurrency_key = key AND {parked_for(Reason.KEY)} AND run_at <= {NOW}
             ORDER BY run_at, id LIMIT 1
         ) AS id
-        FROM (SELECT DISTINCT key FROM checks) AS keys
+        FROM (SELECT DISTINCT key FROM notes) AS keys
         WHERE (
             SELECT id FROM plaxqueue_job
             WHERE {HERE} AND concurrency_key = key AND NOT parked AND completed_at IS NULL
@@ -48,13 +47,13 @@ ADMIT = f"""
         )) RETURNING id
     ),
     -- A key whose first job is locked keeps its note, in case that transaction rolls back.
-    -- Any other key's notes all go: taken a few at a time, a busy producer would outrun this.
+    -- Other keys lose all of their notes in sight, or a busy producer would outrun admission.
     used AS (
         DELETE FROM plaxqueue_key_check WHERE ctid = ANY(ARRAY(
             SELECT ctid FROM plaxqueue_key_check
-            WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_CHECKS} LIMIT ({_NOTES_TO_CLEAR})))
+            WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_NOTES} LIMIT ({_NOTES_TO_CLEAR})))
             AND (concurrency_key IN (
-                SELECT key FROM checks WHERE key NOT IN (
+                SELECT key FROM notes WHERE key NOT IN (
                     SELECT key FROM heads WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM admitted)
                 )
             )) IS TRUE FOR UPDATE SKIP LOCKED

@@ -16,6 +16,7 @@ from django_plaxqueue.store.callbacks import run_site_code
 from django_plaxqueue.store.db.database import compiled, execute, in_transaction, models, table, transaction
 from django_plaxqueue.store.jobs import admission, limits
 from django_plaxqueue.store.jobs.settle import EXPIRED, reclaim
+from django_plaxqueue.store.jobs.transition import DONE, LEASED, READY, Sample, Transition
 from django_plaxqueue.store.statements import (
     HELD,
     HERE,
@@ -23,11 +24,8 @@ from django_plaxqueue.store.statements import (
     STATE,
     TRY_SHARE_LOCK,
     Address,
-    audit,
-    check_keys,
     from_now,
     require_open,
-    sample,
 )
 from django_plaxqueue.values.records import RECORD_FIELDS, Record
 from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT, site_time
@@ -49,11 +47,11 @@ _IMPLIED = (
 )
 COLUMNS = (*(name for name in RECORD_FIELDS if name not in _IMPLIED), "token", "lost", "lease")
 AT = {name: position for position, name in enumerate(COLUMNS)}
-SELECTED = ", ".join(f"{name}::text" if name == "errors" else name for name in COLUMNS)
+_SELECTED = {name: f"{name}::text" if name == "errors" else name for name in COLUMNS}
 
 _LAST_ATTEMPT = "attempts >= max_attempts - 1"
 #: If its worker dies, nobody will know whether it had started. So it must start at once.
-_CAREFUL = f"(lost > 0 OR {_LAST_ATTEMPT}) IS TRUE"
+_AT_RISK = f"(lost > 0 OR {_LAST_ATTEMPT}) IS TRUE"
 #: It may be what kills workers, or could not survive another that does. So it runs alone.
 _ALONE = f"(lost > 1 OR lost > 0 AND {_LAST_ATTEMPT}) IS TRUE"
 
@@ -67,7 +65,7 @@ _TAKE = f"status = 'done', completed_at = {NOW}"
 _CHECKS = {
     "expired": f"(SELECT true {EXPIRED} LIMIT 1)",
     "held": HELD,
-    "keys": f"(SELECT true {admission.DUE_CHECKS} LIMIT 1)",
+    "keys": f"(SELECT true {admission.DUE_NOTES} LIMIT 1)",
     "limited": "%(limited)s OR jsonb_strip_nulls(limits) <> '{}'",
 }
 
@@ -167,7 +165,7 @@ def _claim(address: Address, request: Request, count: int, skip: list[str]) -> t
         lease=request.lease,
         tasks=request.tasks,
         worker=request.worker,
-        free=next(n for n in (request.at_risk, request.careful, request.free) if n is not None),
+        at_risk=next(n for n in (request.at_risk, request.careful, request.free) if n is not None),
         busy=request.busy,
         limited=any(conf.settings().queues.get(address.queue, {}).values()),
         rank=None if request.priority is None else -request.priority,
@@ -180,29 +178,34 @@ def _claim(address: Address, request: Request, count: int, skip: list[str]) -> t
     return [] if rows[0][0] is None else rows, blocker
 
 
+def _claimable(using: str) -> str:
+    """The SQL of the manager's claimable(), with the statement's parameters for its arguments."""
+    ranks = f"CASE WHEN :rank::int IS NULL THEN {models.job.EVERY_RANK} ELSE ARRAY[:rank::int] END"
+    jobs = table(models.Job, using).claimable(  # type: ignore[attr-defined]
+        RawSQL(":queue::text", ()),
+        primitive_id=RawSQL(":primitive::uuid", ()),
+        tasks=RawSQL(":tasks::bool", ()),
+        ranks=ranks,
+    )
+    rest = """(run_at, id) > (coalesce(:after_time::timestamptz, '-infinity'), coalesce(:after_id::bigint, 0))
+        AND (SELECT blocker IS NULL FROM gate)"""
+    jobs = jobs.filter(RawSQL(rest, (), BooleanField()))
+    sql = compiled(jobs.values("attempts", "max_attempts", "lost", place=RawSQL("ctid", ())))
+    # Django would take %(name)s for a placeholder of its own.
+    for name in ("rank", "primitive", "queue", "tasks", "after_time", "after_id"):
+        sql = sql.replace(f":{name}::", f"%({name})s::")
+    return sql
+
+
 @cache
 def _statement(using: str, take: bool, skip: frozenset[str]) -> str:
-    """The manager's claim queryset inside the UPDATE. Compiled once: compiling costs more than running."""
+    """The claim queryset inside the UPDATE. It is cached, as compiling it costs more than running it."""
     checks = " ".join(f"WHEN {test} THEN '{name}'" for name, test in _CHECKS.items() if name not in skip)
-    ranks = f"CASE WHEN :rank::int IS NULL THEN {models.job.EVERY_RANK} ELSE ARRAY[:rank::int] END"
-    scope = """primitive_id = :primitive::uuid AND queue = :queue::text AND is_task = :tasks::bool
-        AND (run_at, id) > (coalesce(:after_time::timestamptz, '-infinity'), coalesce(:after_id::bigint, 0))
-        AND (SELECT blocker IS NULL FROM gate)"""
-    picked = compiled(
-        table(models.Job, using)
-        .claimable(ranks)  # type: ignore[attr-defined]
-        .filter(RawSQL(scope, (), BooleanField()))
-        .values("attempts", "max_attempts", "lost", place=RawSQL("ctid", ()))
-    )
-    for name in ("rank", "primitive", "queue", "tasks", "after_time", "after_id"):
-        picked = picked.replace(f":{name}::", f"%({name})s::")
-    taken = f""", keys AS ({check_keys()}),
-        sample AS ({sample("'done'", "date_part('epoch', started_at - run_at)")})"""
-    return f"""
-        WITH gate AS MATERIALIZED (
+    before = f"""
+        gate AS MATERIALIZED (
             SELECT CASE
                 WHEN state <> 'open' THEN state
-                WHEN NOT {TRY_SHARE_LOCK} THEN 'busy'
+                WHEN NOT {TRY_SHARE_LOCK} THEN '{Blocker.BUSY}'
                 {checks}
             END AS blocker
             FROM (SELECT {STATE} AS state OFFSET 0) AS given
@@ -211,39 +214,47 @@ def _statement(using: str, take: bool, skip: frozenset[str]) -> str:
         -- A limit that the planner cannot see makes it prefer the index to a sort, whatever its
         -- statistics say. The outer one keeps the estimated cost below the threshold for JIT.
         picked AS MATERIALIZED (
-            SELECT array_agg(place) AS ids, array_agg({_CAREFUL}) AS careful,
+            SELECT array_agg(place) AS places, array_agg({_AT_RISK}) AS at_risk,
                 array_position(array_agg({_ALONE} AND %(busy)s::bool IS NOT NULL), true) AS alone
             FROM (
-                SELECT * FROM ({picked} LIMIT (SELECT %(count)s::int)) AS due LIMIT {MAX_BATCH}
+                SELECT * FROM ({_claimable(using)} LIMIT (SELECT %(count)s::int)) AS due LIMIT {MAX_BATCH}
             ) AS due
         ),
-        -- The batch ends before a job that must not wait in a prefetch, or must run alone.
+        -- The batch ends before a job at risk that would have to wait in a prefetch.
         cut AS MATERIALIZED (
-            SELECT ids, alone, least(
-                array_position(careful, true, %(free)s::int + 1) - 1,
+            SELECT places, alone, least(
+                array_position(at_risk, true, %(at_risk)s::int + 1) - 1,
                 CASE WHEN alone = 1 AND NOT %(busy)s THEN 1 ELSE alone - 1 END,
-                cardinality(ids)
+                cardinality(places)
             ) AS size FROM picked
-        ),
-        changed AS (
-            UPDATE plaxqueue_job SET {_TAKE if take else _LEASE},
-                attempts = least(attempts, {MAX_INT - 1}) + 1, progress = NULL,
-                worker = %(worker)s::text, started_at = {NOW}, updated_at = {NOW}
-            -- The rows are locked, so they cannot move, and their place spares a look-up by id.
-            WHERE ctid = ANY((SELECT ids[:size] FROM cut)::tid[])
-            RETURNING {SELECTED}
-        ),
-        audit AS ({audit("'take'" if take else "'receive'")}){taken if take else ""}
+        )"""
+    # The rows are locked, so they cannot move, and their ctid spares a look-up by id.
+    change = f"""
+        UPDATE plaxqueue_job AS job SET {_TAKE if take else _LEASE},
+            attempts = least(attempts, {MAX_INT - 1}) + 1, progress = NULL,
+            worker = %(worker)s::text, started_at = {NOW}, updated_at = {NOW}
+        WHERE ctid = ANY((SELECT places[:size] FROM cut)::tid[])"""
+    return Transition(
+        change,
+        READY,
+        DONE if take else LEASED,
+        "take" if take else "receive",
+        Sample("'done'", wait="date_part('epoch', started_at - run_at)") if take else None,
+        returning=_SELECTED,
+        before=(before,),
+    ).select(f"""
         SELECT changed.*, coalesce(blocker, (
-            SELECT CASE WHEN alone = 1 THEN 'alone' WHEN size < cardinality(ids) THEN 'careful' END FROM cut
+            SELECT CASE WHEN alone = 1 THEN 'alone'
+                WHEN size < cardinality(places) THEN '{Blocker.NO_ROOM}' END
+            FROM cut
         ))
-        FROM gate LEFT JOIN changed ON true ORDER BY priority DESC, run_at, id"""
+        FROM gate LEFT JOIN changed ON true ORDER BY priority DESC, run_at, id""")
 
 
 def held_by(using: str, worker: str) -> list[tuple[Address, Row]]:
     """The jobs that are leased to a worker's child."""
     sql = f"""
-        SELECT primitive_id, queue, {SELECTED} FROM plaxqueue_job
+        SELECT primitive_id, queue, {", ".join(_SELECTED.values())} FROM plaxqueue_job
         WHERE status = 'leased' AND worker = %(worker)s"""
     return [(Address(using, row[0], row[1]), row[2:]) for row in execute(using, sql, {"worker": worker})]
 

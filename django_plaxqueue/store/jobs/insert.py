@@ -1,61 +1,38 @@
-"""Inserting jobs."""
+"""Sending: one job or a batch, with the ids of the jobs that duplicates ran into."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from django.db import IntegrityError
+from django.db.transaction import set_rollback
 
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import connection_for, execute, transaction
-from django_plaxqueue.store.statements import (
-    HERE,
-    NOW,
-    PRIMITIVE,
-    QUEUE,
-    SHARE_LOCK,
-    STATE,
-    Address,
-    audit,
-    check_keys,
-    from_now,
-    require_open,
-)
-from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS
+from django_plaxqueue.store.jobs import new_jobs
+from django_plaxqueue.store.jobs.new_jobs import DEFAULTS, FIELDS
+from django_plaxqueue.store.jobs.new_jobs import Row as Row
+from django_plaxqueue.store.statements import HERE, NOW, PRIMITIVE, SHARE_LOCK, STATE, Address, require_open
 
-#: A new job: its body as JSON text, and those of FIELDS that it sets.
-Row: TypeAlias = dict[str, Any]
-
-FIELDS = {
-    "id": "bigint",
-    "body": "text",
-    "meta": "json",
-    "task": "text",
-    "result_secret": "text",
-    "lease": "float8",
-    "slot": "timestamptz",
-    "delay": "float8",
-    "run_at": "timestamptz",
-    "priority": "smallint",
-    "max_attempts": "int",
-    "idempotency_key": "text",
-    "dedupe_key": "text",
-    "concurrency_key": "text",
-}
-DEFAULTS = {"priority": 0, "max_attempts": DEFAULT_MAX_ATTEMPTS}
-#: For each kind of key, the jobs that hold one.
+#: For each key that refuses duplicates, the jobs that hold one.
 HOLDERS = {"idempotency_key": "true", "dedupe_key": "status IN ('ready', 'leased')"}
 
-#: An entry that is refused this often with no twin in sight has an id that is in use.
+#: An entry that is refused this often, although no job holds its key, has an id that is in use.
 ROUNDS = 20
+_ID_IN_USE = "The next job id is in use already: reset the sequence of table plaxqueue_job."
+
 CHUNK_ROWS = 10_000
 CHUNK_CHARACTERS = 16_000_000
 
+# nextval() needs a grant on the sequence, and an INSERT does not. So this inserts rows, to be rolled back.
+# Having no status, they enter no index but the primary key.
 DRAW_IDS = f"""
-    SELECT array_agg(nextval((SELECT pg_get_serial_sequence('plaxqueue_job', 'id')::regclass))), {NOW}
-    FROM generate_series(1, %(count)s::int)"""
+    WITH drawn AS (
+        INSERT INTO plaxqueue_job (primitive_id, queue, status, body)
+        SELECT {PRIMITIVE}, '', '', '0' FROM generate_series(1, %(count)s::int) RETURNING id
+    ) SELECT array_agg(id ORDER BY id), {NOW} FROM drawn"""
 
 
 class Sent(NamedTuple):
@@ -66,10 +43,13 @@ class Sent(NamedTuple):
 
 
 def send(address: Address, rows: Sequence[Row]) -> list[Sent]:
-    """Insert all of the rows or none, and return a result for each."""
+    """Insert all of the rows or none, and return a result for each.
+
+    The row of each task that is inserted gains `created_at`, by the database's clock.
+    """
     if not rows:
         return []
-    fields = frozenset().union(*rows)
+    fields = frozenset().union(*rows).intersection(FIELDS)
     kind = notify.kind_of(fields)
     if not fields.isdisjoint(HOLDERS):
         with transaction(address.using) if len(rows) > 1 else nullcontext():
@@ -93,41 +73,58 @@ def _send_keyed(address: Address, rows: Sequence[Row], fields: frozenset[str]) -
     """Ids are drawn in input order, but rows go in by key, so that two batches cannot deadlock."""
     if len(rows) == 1:
         while not (ids := _insert(address, rows, fields)):
-            for twin in _twins(address, rows).values():
-                return [Sent(twin, duplicate=True)]
+            for holder in _holders(address, rows).values():
+                return [Sent(holder, duplicate=True)]
         return [Sent(ids[0])]
 
     # Every statement counts from one time, or the jobs would come due in the order of their keys.
-    [(ids, now)] = execute(address.using, DRAW_IDS, {"count": len(rows)}, replan=False)
-    pending = sorted(({**row, "id": id} for row, id in zip(rows, ids, strict=True)), key=_key)
+    ids, now = _draw_ids(address, len(rows))
+    numbered = [{**row, "id": id} for row, id in zip(rows, ids, strict=True)]
+    pending = sorted(numbered, key=_key)
     results: dict[int, Sent] = {}
-    # A twin can finish between the insert and the look-up. Its entry is then sent again.
+    # A key's holder can finish between the insert and the look-up. Its entry is then sent again.
     for _ in range(ROUNDS):
         for chunk in _chunks(pending):
             results.update((id, Sent(id)) for id in _insert(address, chunk, fields | {"id"}, now=now))
             refused = [row for row in chunk if row["id"] not in results]
-            twins = _twins(address, refused)
-            results.update((row["id"], Sent(twins[_key(row)], True)) for row in refused if _key(row) in twins)
+            holders = _holders(address, refused)
+            results.update(
+                (row["id"], Sent(holders[_key(row)], True)) for row in refused if _key(row) in holders
+            )
         pending = [row for row in pending if row["id"] not in results]
         if not pending:
+            for row, copy in zip(rows, numbered, strict=True):
+                if "created_at" in copy and not results[copy["id"]].duplicate:
+                    row["created_at"] = copy["created_at"]
             return [results[id] for id in ids]
-    raise IntegrityError(f"Job id {pending[0]['id']} is taken: reset the sequence of table plaxqueue_job.")
+    raise IntegrityError(_ID_IN_USE)
+
+
+def _draw_ids(address: Address, count: int) -> tuple[list[int], datetime]:
+    """Unused ids in ascending order, and the time."""
+    try:
+        with transaction(address.using):
+            [(ids, now)] = execute(address.using, DRAW_IDS, address.params(count=count), replan=False)
+            set_rollback(True, address.using)
+    except IntegrityError as error:
+        raise IntegrityError(_ID_IN_USE) from error
+    return ids, now
 
 
 def _key(row: Row) -> tuple[str, str]:
     return next(((kind, row[kind]) for kind in HOLDERS if kind in row), ("", ""))
 
 
-def _twins(address: Address, rows: Sequence[Row]) -> dict[tuple[str, str], int]:
-    twins = {}
+def _holders(address: Address, rows: Sequence[Row]) -> dict[tuple[str, str], int]:
+    found_ids = {}
     for kind, holders in HOLDERS.items():
         if keys := [row[kind] for row in rows if kind in row]:
             sql = f"""
                 SELECT key, (SELECT id FROM plaxqueue_job WHERE {kind} = key AND {HERE} AND {holders})
                 FROM unnest(%(keys)s::text[]) AS key"""
             found = execute(address.using, sql, address.params(keys=keys))
-            twins.update({(kind, key): id for key, id in found if id is not None})
-    return twins
+            found_ids.update({(kind, key): id for key, id in found if id is not None})
+    return found_ids
 
 
 def _chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
@@ -162,40 +159,24 @@ def _insert(
         require_open(execute(address.using, f"SELECT {STATE}", params)[0][0], address.primitive)
         if not fields.isdisjoint(HOLDERS):
             return []
+    if "task" in fields:
+        for row in rows:
+            row["created_at"] = found[0][2]
     return found[0][0]  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=256)
 def _statement(fields: frozenset[str], many: bool) -> str:
-    """An INSERT of just these fields: parsing and planning are most of what a small send costs."""
-    names = sorted(fields)
+    values, source = new_jobs.parameters(fields), ""
     if many:
-        arrays = {name: f"%({name})s::{FIELDS[name]}[]" for name in names}
+        arrays = {name: f"{value}[]" for name, value in values.items()}
         arrays["body"] = r"string_to_array(%(body)s::text, E'\n')"
-        source = f"FROM unnest({', '.join(arrays.values())}) AS given ({', '.join(names)})"
-        values = {name: f"given.{name}" for name in names}
-    else:
-        source = ""
-        values = {name: f"%({name})s::{FIELDS[name]}" for name in names}
-
-    values["body"] += "::json"
-    if not fields.isdisjoint(("id", "delay", "run_at")):
-        now = "%(now)s::timestamptz" if "id" in fields else NOW
-        delayed = from_now(values.pop("delay", "NULL::float8")).replace(NOW, now)
-        values["run_at"] = f"coalesce({values.get('run_at', 'NULL')}, {delayed}, {now})"
-    if "task" in values:
-        values["is_task"] = f"{values['task']} IS NOT NULL"
-    keys = ""
-    if "concurrency_key" in values:
-        values["parked"] = f"{values['concurrency_key']} IS NOT NULL"
-        keys = f", keys AS ({check_keys(due='run_at')})"
+        source = f"FROM unnest({', '.join(arrays.values())}) AS given ({', '.join(arrays)})"
+        values = {name: f"given.{name}" for name in arrays}
     keyed = "" if fields.isdisjoint(HOLDERS) else f"AND {SHARE_LOCK} ON CONFLICT DO NOTHING"
-
-    return f"""
-        WITH changed AS (
-            INSERT INTO plaxqueue_job (primitive_id, queue, {", ".join(values)})
-            SELECT {PRIMITIVE}, {QUEUE}, {", ".join(values.values())} {source} WHERE {STATE} = 'open' {keyed}
-            RETURNING id{", concurrency_key, priority, run_at" if keys else ""}
-        ){keys} {audit("'send'")}
-        RETURNING job_ids,
-            CASE WHEN %(payload)s::text IS NOT NULL THEN pg_notify('{notify.CHANNEL}', %(payload)s) END"""
+    now = "%(now)s::timestamptz" if "id" in fields else NOW
+    wake = (
+        f"CASE WHEN %(payload)s::text IS NOT NULL THEN pg_notify('{notify.CHANNEL}', %(payload)s::text) END"
+    )
+    change = new_jobs.insert(values, f"{source} WHERE {STATE} = 'open' {keyed}", "send", now=now)
+    return change.returning_audit(f"job_ids, {wake}, {NOW}" if "task" in fields else f"job_ids, {wake}")

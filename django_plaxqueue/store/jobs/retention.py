@@ -5,8 +5,9 @@ from datetime import UTC, timedelta
 
 from django_plaxqueue.store.db.database import compiled, execute
 from django_plaxqueue.store.jobs import actions, due
+from django_plaxqueue.store.jobs.transition import ABSENT, READY, Transition, audit
 from django_plaxqueue.store.queries import read
-from django_plaxqueue.store.statements import HERE, NOW, Address, actor, audit, first_of_each, from_now
+from django_plaxqueue.store.statements import HERE, NOW, Address, actor, first_of_each, from_now
 
 BATCH = 5000
 
@@ -17,12 +18,9 @@ EXPIRE_ARCHIVE = f"""
         DELETE FROM plaxqueue_archived_job WHERE id = ANY(ARRAY(
             SELECT id FROM plaxqueue_archived_job WHERE archived_at < {_CUTOFF}
             ORDER BY archived_at LIMIT {BATCH} FOR UPDATE SKIP LOCKED
-        )) RETURNING primitive_id, queue, job_id
-    ), audit AS (
-        INSERT INTO plaxqueue_audit_entry (actor, action, primitive_id, queue, job_ids)
-        SELECT %(actor)s::text, 'purge_archive', primitive_id, queue, array_agg(job_id)
-        FROM changed GROUP BY 3, 4
-    ) SELECT count(*) FROM changed"""
+        )) RETURNING primitive_id, queue, job_id AS id
+    ), audit AS ({audit("purge_archive", many_queues=True)})
+    SELECT count(*) FROM changed"""
 
 EXPIRE_AUDIT = f"""
     WITH changed AS (
@@ -61,11 +59,11 @@ def remove_orphans(using: str) -> Iterator[None]:
         Address(using, lane.primitive_id, lane.queue) for lane in due.lanes(using) if not lane.group
     }:
         for part in read.by_index(read.in_queue(address), "ready"):
-            sql = f"""
-                WITH changed AS (
-                    DELETE FROM plaxqueue_job WHERE id = ANY(ARRAY({compiled(part.values("id")[:BATCH])}))
-                    RETURNING id
-                ), audit AS ({audit("'discard'")}) SELECT count(*) FROM changed"""
+            ids = compiled(part.values("id")[:BATCH])
+            change = f"DELETE FROM plaxqueue_job AS job WHERE id = ANY(ARRAY({ids}))"
+            sql = Transition(change, READY, ABSENT, "discard", notes=False).select(
+                "SELECT count(*) FROM changed"
+            )
             while execute(using, sql, address.params())[0][0] == BATCH:
                 yield
         execute(using, f"DELETE FROM plaxqueue_key_check WHERE {HERE}", address.params())

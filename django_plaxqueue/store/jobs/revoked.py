@@ -7,38 +7,39 @@ from collections.abc import Sequence
 
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import execute
+from django_plaxqueue.store.jobs import parking
 from django_plaxqueue.store.statements import NOW, PRIMITIVE, Address, array
 from django_plaxqueue.values.receipts import matches_in_sql
 
 #: A job's id and its claim's token.
 Lease = tuple[int, str]
 
-COPIED = "primitive_id, queue, token, concurrency_key, priority, lease, lease_until"
+COPIED = ("primitive_id", "queue", "token", "concurrency_key", "priority", "lease", "lease_until")
 
-#: Follows FROM. Add the queue to its condition.
+#: Follows FROM: the primitive's revoked leases that still keep a key.
 TAKEN_KEYS = f"""plaxqueue_revoked_lease
     WHERE primitive_id = {PRIMITIVE} AND lease_until > {NOW} AND concurrency_key IS NOT NULL"""
 
 
 def notes(rows: str, due: str = "lease_until") -> str:
-    return f"""
-        INSERT INTO plaxqueue_key_check (primitive_id, queue, concurrency_key, priority, due_at)
-        SELECT primitive_id, queue, concurrency_key, priority, {due} FROM {rows}
-        WHERE concurrency_key IS NOT NULL"""
+    """Have admission look at the keys of these revoked leases, by default when they run out."""
+    return parking.notes(rows, due, many_queues=True)
 
 
-def revoke(jobs: str) -> str:
-    """CTEs that record the live leases among some rows of jobs."""
-    return f"""
-        revoked AS (
-            INSERT INTO plaxqueue_revoked_lease (job_id, {COPIED})
-            SELECT id, {COPIED} FROM {jobs} AS job WHERE lease_until > {NOW} RETURNING *
-        ),
-        revoked_notes AS ({notes("revoked")})"""
+def revoke(jobs: str) -> tuple[str, ...]:
+    """Named subqueries that record the live leases among some jobs, which have the COPIED columns."""
+    copied = ", ".join(COPIED)
+    return (
+        f"""revoked AS (
+            INSERT INTO plaxqueue_revoked_lease (job_id, {copied})
+            SELECT id, {copied} FROM {jobs} AS job WHERE lease_until > {NOW} RETURNING *)""",
+        f"revoked_notes AS ({notes('revoked')})",
+        f"forgotten AS ({_FORGET})",
+    )
 
 
 #: Removes the records of runs that never reported their end.
-FORGET = f"""
+_FORGET = f"""
     DELETE FROM plaxqueue_revoked_lease WHERE id = ANY(ARRAY(
         SELECT id FROM plaxqueue_revoked_lease WHERE primitive_id = {PRIMITIVE} AND lease_until <= {NOW}
         FOR UPDATE SKIP LOCKED
