@@ -33,7 +33,9 @@ class AddColumn(migrations.AddField):
                     # This lock blocks no reads or writes. Waiting for it makes an autovacuum give way.
                     editor.execute(f"LOCK TABLE {table} IN SHARE UPDATE EXCLUSIVE MODE")
                     editor.execute(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")
-                    return super().database_forwards(app_label, editor, from_state, to_state)
+                    super().database_forwards(app_label, editor, from_state, to_state)
+                    editor.execute("SET LOCAL lock_timeout TO DEFAULT")  # The caller's transaction may go on.
+                return None
             except OperationalError as error:
                 if not isinstance(error.__cause__, LockNotAvailable | DeadlockDetected):
                     raise
@@ -56,11 +58,16 @@ class AddTable(migrations.CreateModel):
 
 
 class AddIndexConcurrently(migrations.AddIndex):
-    """Blocks no writes. Django's own is not repeatable, and fails on other databases."""
+    """Blocks no writes. Unlike Django's own it is repeatable, and works inside a caller's transaction."""
 
     def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         connection, model = schema_editor.connection, to_state.apps.get_model(app_label, self.model_name)
-        if self.allow_migrate_model(connection.alias, model):
-            # An interrupted build leaves an invalid index behind. This drops it, if it exists.
-            schema_editor.remove_index(model, self.index, concurrently=True)
-            schema_editor.add_index(model, self.index, concurrently=True)
+        if not self.allow_migrate_model(connection.alias, model):
+            return
+        concurrently = not connection.in_atomic_block
+        with connection.cursor() as cursor:
+            present = connection.introspection.get_constraints(cursor, model._meta.db_table)
+        if self.index.name in present and not schema_editor.collect_sql:
+            # An interrupted build leaves an invalid index behind.
+            schema_editor.remove_index(model, self.index, concurrently=concurrently)
+        schema_editor.add_index(model, self.index, concurrently=concurrently)
