@@ -2,20 +2,16 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from asgiref.sync import AsyncToSync, SyncToAsync, sync_to_async
-from django.db import connections
+from asgiref.sync import sync_to_async
 
-from django_plaxqueue.store.db.connections import looks_broken
+from django_plaxqueue.store.db.connections import open_connections
+from django_plaxqueue.store.db.threads import on_shared_thread
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-SHARED_THREADS = 4
-_shared = ThreadPoolExecutor(SHARED_THREADS, thread_name_prefix="plaxqueue-shared")
 
 
 def twin(function: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
@@ -31,15 +27,18 @@ def twin(function: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
 
 
 async def shared(function: Callable[[], R]) -> R:
-    """Like a twin, but it leaves the caller holding no connection afterwards.
+    """Like a twin, but it opens no connection for the caller.
 
-    Under ASGI each request has a thread and a connection of its own, which would stay open for
-    the length of a wait. There, this uses a few threads that all requests share. Anywhere else
-    the usual thread is shared already, or is the caller's and may hold its transaction.
+    Under ASGI each request has a thread of its own, whose connection would stay open for the length of a
+    wait. So that thread is used only if it has a connection already, which may hold a transaction.
     """
-    if SyncToAsync.thread_sensitive_context.get(None) and not getattr(AsyncToSync.executors, "current", None):
-        return await sync_to_async(_on_shared_thread, thread_sensitive=False, executor=_shared)(function)
-    return await sync_to_async(function)()
+    done: list[R] = await _if_connected(function)
+    return done[0] if done else await on_shared_thread(function)
+
+
+@sync_to_async
+def _if_connected(function: Callable[[], Any]) -> list[Any]:
+    return [function()] if open_connections() else []
 
 
 async def clean_up(function: Callable[[], object]) -> None:
@@ -49,16 +48,3 @@ async def clean_up(function: Callable[[], object]) -> None:
     except asyncio.CancelledError:
         await asyncio.shield(shared(function))
         raise
-
-
-def _on_shared_thread(function: Callable[[], R]) -> R:
-    # No request ever ends on these threads, so Django never looks after their connections.
-    for connection in connections.all(initialized_only=True):
-        if looks_broken(connection):
-            connection.close()
-    try:
-        return function()
-    finally:
-        for connection in connections.all(initialized_only=True):
-            if getattr(connection, "pool", None):
-                connection.close()

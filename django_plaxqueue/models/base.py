@@ -1,12 +1,14 @@
 """Fields and options that the models share."""
 
 import json
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, TypeVar
 
-from django.db import models
+from django.db import connections, models
 from django.db.models.functions import Cast
 
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
+
+M = TypeVar("M", bound=models.Model)
 
 
 class ExactJSONField(models.JSONField):
@@ -51,16 +53,42 @@ class ListField(models.Field):
         name, path, args, kwargs = super().deconstruct()
         return name, path, args, {**kwargs, "of": self.of}
 
-    def value_to_string(self, obj: models.Model) -> Any:
-        return self.value_from_object(obj)
+    def value_to_string(self, obj: models.Model) -> str:
+        return json.dumps(self.value_from_object(obj))
+
+    def to_python(self, value: Any) -> Any:
+        return json.loads(value) if isinstance(value, str) else value
 
 
-class Table(models.Model):
+class TableQuerySet(models.QuerySet[M]):
+    def using(self, alias: str | None) -> Self:
+        """Other databases have no table, and so no rows. dumpdata asks every model, on any database."""
+        rows = super().using(alias)
+        return rows if alias is None or connections[alias].vendor == "postgresql" else rows.none()
+
+
+class Managed(models.Model):
+    """Apart from Table, whose Meta the migrations record. `dumpdata --all` reads by the base manager."""
+
+    objects = TableQuerySet.as_manager()
+
+    class Meta:
+        abstract = True
+        base_manager_name = "objects"
+
+
+class Table(Managed):
     class Meta:
         abstract = True
         # Elsewhere the migration passes and makes no table.
         required_db_vendor = "postgresql"
         default_permissions: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def check(cls, **kwargs: Any) -> list[Any]:
+        """Django would object to columns and indexes on databases that will never have them."""
+        ours = [alias for alias in kwargs.get("databases") or () if connections[alias].vendor == "postgresql"]
+        return super().check(**kwargs | {"databases": ours})
 
 
 class InQueue(Table):

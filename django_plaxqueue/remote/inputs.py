@@ -5,13 +5,23 @@ their messages are the same as in Python.
 """
 
 from datetime import datetime, timedelta
-from typing import Annotated, Any
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    create_model,
+    model_validator,
+)
 
 from django_plaxqueue.errors import InvalidArgument
+from django_plaxqueue.remote.outputs import MAX_PROBLEMS
 from django_plaxqueue.values import durations, scalars
-from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS
+from django_plaxqueue.values.messages import OPTIONS, PUBLISH_OPTIONS, Kind, Option
 
 #: In seconds, and under the 30 after which many servers and proxies give up on a request.
 MAX_WAIT = 20
@@ -51,7 +61,10 @@ DurationWithUnit = Annotated[str, _described("string", pattern=_UNITS)]
 Key = Annotated[Any, _described(["string", "integer", "null"], minLength=1, maxLength=scalars.MAX_KEY)]
 Status = Annotated[str, _described("string", enum=list(scalars.STATUSES))]
 Finished = Annotated[str, _described("string", enum=["done", "dead"])]
-Priority = Annotated[int, _described("integer", minimum=-100, maximum=100)]
+#: A job's number, or the id of a task's result.
+_JOB_ID = r"^[0-9]{1,19}(-[0-9a-f]{32})?$"
+JobId = Annotated[Any, _described(["integer", "string"], minimum=0, pattern=_JOB_ID)]
+JobIdInUrl = Annotated[str, _described("string", pattern=_JOB_ID)]
 Positive = Annotated[int, _described("integer", minimum=1, maximum=scalars.MAX_INT)]
 Size = Annotated[int, _described("integer", minimum=1, maximum=scalars.MAX_BATCH)]
 Time = Annotated[datetime, BeforeValidator(_time)]
@@ -61,33 +74,52 @@ class Input(BaseModel):
     # A misspelt option must not pass for its default, nor "5" or true for a number.
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_few_unknown_fields(cls, data: Any) -> Any:
+        """Pydantic builds an error for each one, which for a large request takes seconds."""
+        if not isinstance(data, dict) or len(data) <= MAX_PROBLEMS:
+            return data
+        known = cls.model_fields
+        unknown = islice((name for name in data if name not in known), MAX_PROBLEMS)
+        return {name: data[name] for name in (*known, *unknown) if name in data}
+
     def given(self) -> dict[str, Any]:
         """The fields that the caller named, for calls where null differs from absent."""
         return {name: getattr(self, name) for name in self.model_fields_set}
 
 
-class Publish(Input):
+class Body(Input):
     body: Any
     """Any JSON value. It is delivered exactly as given."""
-    delay: OptionalDuration = None
-    """Hide the job for this long: text such as '30s', '5m' or '1h30m', or milliseconds."""
-    priority: Priority = 0
-    """Higher goes first."""
-    max_attempts: Positive | None = DEFAULT_MAX_ATTEMPTS
-    """The job goes dead when this many deliveries have failed. null is no limit."""
-    meta: dict[str, Any] | None = None
-    """A small object that travels beside the body, such as a trace id."""
 
 
-class Send(Publish):
-    run_at: Time | None = None
-    """Hide the job until this ISO 8601 time, which needs an offset. Not together with delay."""
-    idempotency_key: Key = None
-    """Your own id for the job. Sending it again adds nothing while the queue keeps the job."""
-    dedupe_key: Key = None
-    """Add nothing while a job with this key is ready or leased. Not together with idempotency_key."""
-    concurrency_key: Key = None
-    """Jobs that share this key are delivered one at a time, in order."""
+#: For each kind of option, its type and how to write it in JSON.
+_KINDS: dict[Kind, tuple[Any, str]] = {
+    "duration": (OptionalDuration, " Text such as '30s', '5m' or '1h30m', or milliseconds."),
+    "time": (Time | None, " ISO 8601, with an offset."),
+    "key": (Key, ""),
+    "object": (dict[str, Any] | None, ""),
+}
+
+
+def _field(option: Option) -> Any:
+    if option.kind == "integer":
+        whole: Any = Annotated[int, _described("integer", minimum=option.bounds[0], maximum=option.bounds[1])]
+        annotation, hint = (whole | None, " null is no limit.") if option.nullable else (whole, "")
+    else:
+        annotation, hint = _KINDS[option.kind]
+    return annotation, Field(option.default, description=option.help + hint)
+
+
+if TYPE_CHECKING:
+    Publish = Body
+    Send = Body
+else:
+    Publish = create_model(
+        "Publish", __base__=Body, **{name: _field(OPTIONS[name]) for name in PUBLISH_OPTIONS}
+    )
+    Send = create_model("Send", __base__=Body, **{name: _field(option) for name, option in OPTIONS.items()})
 
 
 class Take(Input):
@@ -122,7 +154,7 @@ class RetryOptions(Input):
 
 class DeadLetterOptions(Input):
     error: str
-    """Why the job cannot be done, for whoever will mend it."""
+    """Why the job cannot be done, for whoever will look into it."""
 
 
 class HeartbeatOptions(Input):

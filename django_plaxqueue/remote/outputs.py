@@ -3,16 +3,20 @@
 import json
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, make_dataclass
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from uuid import UUID
 
 from django_plaxqueue.client.job import ReceivedJob
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.values import scalars
+from django_plaxqueue.values.records import Page, Record
 
 T = TypeVar("T")
+
+#: How many of the mistakes in one request are reported.
+MAX_PROBLEMS = 5
 
 logger = logging.getLogger("django_plaxqueue")
 
@@ -53,6 +57,14 @@ class DeliveredJob:
     last_error: str | None
 
 
+_SHOWN = {each.name: each.type for each in fields(Record) if each.name != "result_secret"}
+_SHOWN["result_id"] = str | None
+if TYPE_CHECKING:
+    JobRecord = Any
+else:
+    JobRecord = make_dataclass("Record", _SHOWN.items(), namespace={"__doc__": "A job at one moment."})
+
+
 @dataclass
 class Error:
     code: str
@@ -69,6 +81,14 @@ def delivered(job: ReceivedJob) -> tuple[int, Any, dict[str, Any], int, int, int
     return job.id, job.body, job.meta, job.priority, job.attempts, job.max_attempts, job.last_error
 
 
+def shown(record: Record) -> JobRecord:
+    return JobRecord(*(getattr(record, name) for name in _SHOWN))
+
+
+def shown_page(page: Page[Record]) -> Page[JobRecord]:
+    return Page([shown(record) for record in page], page.next)
+
+
 def failure(error: PlaxQueueError) -> Error:
     return Error(error.code, scalars.storable(str(error), 1000))
 
@@ -77,7 +97,7 @@ def invalid(problems: Iterable[Mapping[str, Any]]) -> InvalidArgument:
     """The first few of pydantic's errors."""
     texts = [
         f"{'.'.join(map(str, problem['loc'])) or 'The request'}: {problem['msg']}."
-        for problem in list(problems)[:5]
+        for problem in list(problems)[:MAX_PROBLEMS]
     ]
     return InvalidArgument(" ".join(texts))
 

@@ -16,7 +16,7 @@ from django_plaxqueue.client import twins, waiting
 from django_plaxqueue.client.selection import Selection
 from django_plaxqueue.errors import Paused, ReceiptMismatch
 from django_plaxqueue.signals import claim_attempted, wait_started
-from django_plaxqueue.store.db import listener
+from django_plaxqueue.store.db import listener, threads
 from tests.client.helpers import (
     PATIENCE,
     before_statement,
@@ -69,8 +69,6 @@ def no_polling(monkeypatch):
 def event_loop_run(transactional_db):
     """asyncio.run(), as a script or an ASGI server has it: with no sync caller above."""
     yield asyncio.run
-    everyone = threading.Barrier(twins.SHARED_THREADS, timeout=PATIENCE)
-    list(twins._shared.map(lambda _: (connections.close_all(), everyone.wait()), range(everyone.parties)))
     asyncio.run(sync_to_async(connections.close_all)())
 
 
@@ -329,7 +327,7 @@ async def test_aconsume_cancelled_while_it_checks_a_lease_gives_that_job_back(qu
     assert [(job.body, job.attempts) for job in await queue.areceive(10)] == [(1, 1), (2, 1)]
 
 
-def test_async_waits_hold_no_thread_and_no_connection(live, session, event_loop_run, no_polling):
+def test_async_waits_hold_no_connection(live, session, event_loop_run, no_polling):
     waiters, observer = 100, session()
     others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
 
@@ -348,15 +346,14 @@ def test_async_waits_hold_no_thread_and_no_connection(live, session, event_loop_
             requests = asyncio.gather(*(request() for _ in range(waiters)))
             for _ in range(waiters):
                 await waiting_tasks.acquire()
-        held = threading.active_count(), observer.run(sql, others)[0][0]
+        held = observer.run(sql, others)[0][0]
         observer.run(fill, live, waiters)
         return held, await asyncio.wait_for(requests, PATIENCE)
 
     before = observer.run(sql, others)[0][0]
-    before = threading.active_count(), before
     held, received = event_loop_run(main())
     # The shared threads and the listener.
-    assert max(held[0] - before[0], held[1] - before[1]) <= twins.SHARED_THREADS + 1
+    assert held - before <= threads.SHARED_THREADS + 1
     assert sorted(received) == [[n] for n in range(waiters)]
 
 

@@ -1,5 +1,6 @@
 from contextlib import contextmanager
 
+import jsonschema
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, stdio_client
 
@@ -11,11 +12,15 @@ class Agent:
 
     def __init__(self, portal, client):
         self.portal, self.client = portal, client
+        self.tools = portal.call(client.list_tools).tools
 
     def call(self, tool, arguments, fails):
         result = self.portal.call(self.client.call_tool, tool, arguments)
         assert result.is_error == fails, result.content
         assert compact(result.structured_content) == result.content[0].text
+        # Version 1 of the TypeScript client checks a failure against the schema too.
+        [described] = (each for each in self.tools if each.name == tool)
+        jsonschema.validate(result.structured_content, described.output_schema)
         return result.structured_content
 
     def __call__(self, tool, **arguments):

@@ -80,7 +80,7 @@ class Server:
 
 
 @contextmanager
-def serving(kind, *middleware):
+def serving(kind, *middleware, **database):
     """ATOMIC_REQUESTS is on, as it is the harder case."""
     port = free_port()
     # A thousand long-polls are as many open files, here and in the server.
@@ -89,7 +89,7 @@ def serving(kind, *middleware):
     env = environment(
         f"server-{port}",
         ROOT_URLCONF="tests.remote.site",
-        DATABASES={alias: {"ATOMIC_REQUESTS": True} for alias in settings.DATABASES},
+        DATABASES={alias: {"ATOMIC_REQUESTS": True, **database} for alias in settings.DATABASES},
         MIDDLEWARE=[
             *settings.MIDDLEWARE,
             "django.contrib.auth.middleware.LoginRequiredMiddleware",

@@ -16,8 +16,8 @@ from django_plaxqueue.store.db import listener
 @transaction.non_atomic_requests(using="other")
 def waiting(request):
     """How many receives are waiting in this process."""
-    with listener._lock:
-        return JsonResponse(sum(map(len, listener._watches.get("default", {}).values())), safe=False)
+    with (default := listener.listener_for("default")).lock:
+        return JsonResponse(sum(map(len, default.watches.values())), safe=False)
 
 
 urlpatterns = [

@@ -6,12 +6,17 @@ from datetime import UTC, datetime
 import pytest
 from django.db import OperationalError, connection
 from django.test import override_settings
+from django.urls import reverse
 from django.views.debug import ExceptionReporter
+from pydantic import ValidationError
 
 from django_plaxqueue import Message, get_primitive, get_queue
-from django_plaxqueue.client.tokens import create_token
+from django_plaxqueue.client.tokens import acreate_token, create_token
 from django_plaxqueue.models import AuditEntry, Job
-from tests.remote.servers import BODIES, EMAILS, compact, ok, on_both, refusal
+from django_plaxqueue.remote import inputs, outputs
+from django_plaxqueue.remote.http.jobs import SendBatch
+from tests.client.helpers import in_loop, sql
+from tests.remote.servers import BODIES, COMMANDS, EMAILS, compact, ok, on_both, refusal, serving
 from tests.waiting import wait_until
 
 emails = get_queue("emails")
@@ -294,3 +299,43 @@ def test_a_number_is_milliseconds(http):
     ok(http.post(f"{EMAILS}/heartbeat", json={"receipt": job["receipt"], "extend": 5000}))
     ok(http.post(f"{EMAILS}/snooze", json={"receipt": job["receipt"], "delay": 60_000}))
     ok(http.post(f"{EMAILS}/hold", json={"duration": 60_000}))
+
+
+@pytest.mark.parametrize("route", ["send", "send-batch"])
+def test_many_unknown_fields_are_refused_as_one_is(route):
+    fields = {"body": 1} | dict.fromkeys(map(str, range(240_000)), 0)
+    model, data = (inputs.Send, fields) if route == "send" else (SendBatch, {"messages": [fields]})
+    with pytest.raises(ValidationError, match="Extra inputs") as caught:
+        model.model_validate(data)
+    assert caught.value.error_count() <= outputs.MAX_PROBLEMS
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_a_server_that_only_reads_is_unavailable_until_it_writes_again(transactional_db, kind):
+    def set_read_only(value):
+        sql(f"ALTER DATABASE {connection.settings_dict['NAME']} SET default_transaction_read_only = {value}")
+
+    with serving(kind, CONN_MAX_AGE=None) as server, server.client() as http:
+        set_read_only("on")
+        try:
+            for route, data in [
+                ("send", {"body": 1}),
+                ("receive", {"wait": "1s"}),
+                ("purge", {"status": "done"}),
+            ]:
+                assert refusal(http.post(f"{EMAILS}/{route}", json=data)) == (503, "unavailable")
+        finally:
+            set_read_only("DEFAULT")
+        for _ in range(8):
+            ok(http.post(f"{EMAILS}/send", json={"body": 1}))
+
+
+@pytest.mark.urls("tests.remote.site")
+@in_loop
+async def test_the_async_client_stays_in_a_test_cases_transaction(db, async_client):
+    headers = {"Authorization": f"Bearer {(await acreate_token())[1]}"}
+    url = reverse("plaxqueue:receive", kwargs={"primitive": "default", "queue": "emails"})
+    assert url == f"/queues/{EMAILS}/receive"
+    await emails.asend(1, delay="20ms")
+    response = await async_client.post(url, {"wait": "20s"}, "application/json", headers=headers)
+    assert [job["body"] for job in ok(response)["data"]] == [1]

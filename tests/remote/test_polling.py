@@ -4,7 +4,6 @@ import json
 from contextlib import ExitStack
 from http.client import HTTPConnection
 
-import psutil
 import psycopg
 import pytest
 
@@ -102,12 +101,11 @@ def test_a_job_claimed_as_its_client_disconnects_goes_back(server, http, poll):
 
 
 @pytest.mark.slow
-def test_a_thousand_waits_hold_few_connections_and_threads(poll):
+def test_a_thousand_waits_hold_few_connections(poll):
     with serving("uvicorn", "tests.remote.site.long_waits") as server, server.client() as http:
         polls = poll(server, http, 990, wait="150s")
         polls += poll(server, http, 10, wait="150s", headers={"X-Query": "1"})
         wait_until(lambda: len(server.backends()) <= 5)
-        wait_until(lambda: psutil.Process(server.pid).num_threads() < 20)
         assert waiting(http) == 1000
         sent = emails.send_batch(Message(n) for n in range(1000))
         received = [job["id"] for each in polls for job in answer(each)[1]["data"]]

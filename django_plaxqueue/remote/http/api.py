@@ -10,7 +10,6 @@ from typing import Any, NoReturn, TypeVar
 from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent
-from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.debug import sensitive_variables
 from ninja import NinjaAPI
@@ -25,6 +24,7 @@ from django_plaxqueue.errors import BodyTooLarge, Forbidden, InvalidArgument, Pl
 from django_plaxqueue.remote import outputs
 from django_plaxqueue.remote.access import Access
 from django_plaxqueue.remote.inputs import Name
+from django_plaxqueue.store.db.connections import is_outage, recovering
 from django_plaxqueue.values import bodies
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -57,7 +57,7 @@ class Call:
         return f"token {self.token.name} #{self.token.id}"
 
     def run(self, function: Callable[..., object], arguments: dict[str, Any]) -> object:
-        with acting_as(self.actor):
+        with acting_as(self.actor), recovering():
             return function(self, **arguments)
 
 
@@ -77,7 +77,8 @@ class Bearer(HttpBearer):
 
     def authenticate(self, request: HttpRequest, token: str) -> Call:
         path = request.resolver_match.kwargs  # type: ignore[union-attr]
-        record = tokens.authenticate(token, using=path.get("using"))
+        with recovering():
+            record = tokens.authenticate(token, using=path.get("using"))
         if self.scope not in record.scopes:
             raise Forbidden(f"This needs a token with the scope {self.scope}.")
         return Call(record, token, Access(record.group, record.topics, path.get("using")), path)
@@ -200,6 +201,6 @@ def _answer(request: HttpRequest, error: Exception) -> HttpResponse:
             return refuse(InvalidArgument(f"The request is not valid JSON: {error.__cause__}."))
         case TooManyFieldsSent():
             return refuse(InvalidArgument("The query string has too many parameters."))
-        case OperationalError() | InterfaceError():
+        case _ if is_outage(error):
             return refuse(outputs.unavailable(error))
     raise error

@@ -23,32 +23,32 @@ class SendBatch(inputs.Input):
     messages: Annotated[list[inputs.Send], Field(max_length=scalars.MAX_BATCH, fail_fast=True)]
 
 
-class Held(inputs.Input):
+class WithReceipt(inputs.Input):
     receipt: str
     """From the receive that leased the job."""
 
 
-class Ack(Held, inputs.AckOptions):
+class Ack(WithReceipt, inputs.AckOptions):
     pass
 
 
-class Retry(Held, inputs.RetryOptions):
+class Retry(WithReceipt, inputs.RetryOptions):
     pass
 
 
-class DeadLetter(Held, inputs.DeadLetterOptions):
+class DeadLetter(WithReceipt, inputs.DeadLetterOptions):
     pass
 
 
-class Heartbeat(Held, inputs.HeartbeatOptions):
+class Heartbeat(WithReceipt, inputs.HeartbeatOptions):
     pass
 
 
-class Snooze(Held):
+class Snooze(WithReceipt):
     delay: inputs.Duration
 
 
-class Progress(Held):
+class Progress(WithReceipt):
     done: int | float
     total: int | float | None = None
     message: str | None = None
@@ -165,12 +165,12 @@ def progress(call: Call, data: Progress) -> None:
 
 
 @_settling("delete")
-def delete(call: Call, data: Held) -> None:
+def delete(call: Call, data: WithReceipt) -> None:
     """Remove a leased job."""
     call.queue.delete(data.receipt)
 
 
 @_settling("archive")
-def archive(call: Call, data: Held) -> None:
+def archive(call: Call, data: WithReceipt) -> None:
     """Move a leased job to the archive."""
     call.queue.archive(data.receipt)

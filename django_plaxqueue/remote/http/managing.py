@@ -1,4 +1,4 @@
-"""Routes that look at a queue, mend its jobs and control its flow."""
+"""Routes that look at a queue, change its jobs and control its flow."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -9,17 +9,17 @@ from pydantic import Field
 from django_plaxqueue.errors import Forbidden
 from django_plaxqueue.remote import inputs
 from django_plaxqueue.remote.http.api import QUEUE, Call, route
-from django_plaxqueue.remote.outputs import Empty, SentJob
+from django_plaxqueue.remote.outputs import Empty, JobRecord, SentJob, shown, shown_page
 from django_plaxqueue.store.jobs.limits import QueueSettings
 from django_plaxqueue.values import scalars
-from django_plaxqueue.values.records import ArchivedRecord, Page, Record
+from django_plaxqueue.values.records import ArchivedRecord, Page
 
 JOB = QUEUE + "/jobs/{job_id}"
 
 
 class Requeue(inputs.Input):
     body: Any = None
-    """A mended body. Leave it out to keep the old one."""
+    """A corrected body. Leave it out to keep the old one."""
 
 
 class Purge(inputs.Input):
@@ -29,7 +29,7 @@ class Purge(inputs.Input):
 
 
 class RequeueMany(Purge):
-    ids: Annotated[list[int], Field(max_length=scalars.MAX_BATCH, fail_fast=True)] | None = None
+    ids: Annotated[list[inputs.JobId], Field(max_length=scalars.MAX_BATCH, fail_fast=True)] | None = None
     """Only these jobs."""
     spread: inputs.DurationWithUnit | None = None
     """Make them due at random times over this span, and not all at once."""
@@ -73,26 +73,26 @@ def count(call: Call) -> Count:
     return Count(*call.queue.count())
 
 
-@route("GET", f"{QUEUE}/jobs", "read", Page[Record])
-def list_jobs(call: Call, listing: Query[inputs.JobListing]) -> Page[Record]:
+@route("GET", f"{QUEUE}/jobs", "read", Page[JobRecord])
+def list_jobs(call: Call, listing: Query[inputs.JobListing]) -> Page[JobRecord]:
     """Ready jobs in the order of delivery, done or dead ones as they finished, any others by id."""
-    return call.queue.jobs(**vars(listing))
+    return shown_page(call.queue.jobs(**vars(listing)))
 
 
-@route("GET", JOB, "read", Record)
-def get_job(call: Call, job_id: int) -> Record:
+@route("GET", JOB, "read", JobRecord)
+def get_job(call: Call, job_id: inputs.JobIdInUrl) -> JobRecord:
     """A job's record, with its result, errors and progress."""
-    return call.queue.get(job_id)
+    return shown(call.queue.get(job_id))
 
 
 @route("DELETE", JOB, "manage")
-def discard(call: Call, job_id: int) -> None:
+def discard(call: Call, job_id: inputs.JobIdInUrl) -> None:
     """Remove a job that is not leased."""
     call.queue.discard(job_id)
 
 
 @route("POST", f"{JOB}/requeue", "manage", Empty, 409)
-def requeue(call: Call, job_id: int, data: Requeue = SAME_BODY) -> None:
+def requeue(call: Call, job_id: inputs.JobIdInUrl, data: Requeue = SAME_BODY) -> None:
     """Make a done or dead job ready again, with its attempts reset."""
     queue, changes = call.queue, data.given()
     if changes and queue.get(job_id).task:
@@ -101,7 +101,7 @@ def requeue(call: Call, job_id: int, data: Requeue = SAME_BODY) -> None:
 
 
 @route("POST", f"{JOB}/cancel", "manage")
-def cancel(call: Call, job_id: int) -> None:
+def cancel(call: Call, job_id: inputs.JobIdInUrl) -> None:
     """Make a ready or leased job dead. A worker that is running it stops it."""
     call.queue.cancel(job_id)
 

@@ -12,7 +12,6 @@ from django_plaxqueue.client.receiving import Jobs, settle_all
 from django_plaxqueue.client.twins import shared
 from django_plaxqueue.errors import Unauthorized
 from django_plaxqueue.remote.http.api import Call
-from django_plaxqueue.remote.http.threads import release_thread, sharing_connections
 from django_plaxqueue.values.durations import Duration
 
 #: How often a token is looked up while requests wait with it, however many they are.
@@ -20,29 +19,28 @@ RECHECK = 1.0
 
 
 @dataclass(slots=True)
-class Watch:
+class TokenCheck:
     """What the waiters of one token share. It only says when to look; the database decides."""
 
     due: float = 0.0
     ended: bool = False
 
 
-_watches: defaultdict[tuple[str | None, int], Watch] = defaultdict(Watch)
+_checks: defaultdict[tuple[str | None, int], TokenCheck] = defaultdict(TokenCheck)
 
 
 async def long_poll(call: Call, queue: Queue, count: int, lease: Duration, wait: Duration) -> Jobs:
     """Wait for jobs. If the token ends or the caller leaves first, they go back uncharged."""
-    watch = _watches[call.access.using, call.token.id]
-    await release_thread()
-    with acting_as(call.actor), sharing_connections():
+    check = _checks[call.access.using, call.token.id]
+    with acting_as(call.actor):
         poll = asyncio.ensure_future(queue.areceive(count, lease, wait))
         try:
             while not (await asyncio.wait([poll], timeout=RECHECK))[0]:
-                if watch.ended or time.monotonic() > watch.due:
-                    await _check(call, watch)
+                if check.ended or time.monotonic() > check.due:
+                    await _check_token(call, check)
             # After the claim, so that no job leaves once a revocation has committed.
             if poll.result():
-                await _check(call, watch)
+                await _check_token(call, check)
             return poll.result()
         except BaseException:
             poll.cancel()
@@ -52,10 +50,10 @@ async def long_poll(call: Call, queue: Queue, count: int, lease: Duration, wait:
             raise
 
 
-async def _check(call: Call, watch: Watch) -> None:
-    watch.due = time.monotonic() + RECHECK
+async def _check_token(call: Call, check: TokenCheck) -> None:
+    check.due = time.monotonic() + RECHECK
     try:
         await shared(partial(tokens.authenticate, call.secret, using=call.access.using))
     except Unauthorized:
-        watch.ended = True
+        check.ended = True
         raise

@@ -1,10 +1,8 @@
 """Routes for the lifecycle of primitives, for topics and for the audit log."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated
 
 from ninja import Query
-from pydantic import Field
 
 from django_plaxqueue.client.audit import AuditRecord, audit_entries
 from django_plaxqueue.client.primitive import create_primitive as create
@@ -42,7 +40,7 @@ class NewSnapshot(inputs.Input):
 
 class AuditListing(inputs.Paging):
     queue: Name | None = None
-    job_id: Annotated[int, Field(strict=False)] | None = None
+    job_id: inputs.JobIdInUrl | None = None
     action: str | None = None
     since: inputs.Time | None = None
     """Only time is indexed, so give this when looking for something rare."""

@@ -1,63 +1,80 @@
-"""The routes as Django views, which are async under ASGI and sync under WSGI."""
+"""The routes as Django views, which are async under ASGI and sync under WSGI.
+
+An async view alone would cost each WSGI request an event loop, and a sync one would cost each ASGI
+request a connection. So each route has both, and a path converter picks one.
+"""
 
 import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from asgiref.sync import async_to_sync
+from asgiref.sync import async_to_sync, sync_to_async
 from django.conf import settings
+from django.contrib.auth.decorators import login_not_required
+from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonResponse
-from django.urls import ResolverMatch, URLPattern, path, re_path
+from django.urls import URLPattern, include, path, re_path, register_converter
+from django.views.decorators.csrf import csrf_exempt
 
 from django_plaxqueue.client.twins import shared
 from django_plaxqueue.errors import NotFound
 from django_plaxqueue.remote.http import jobs, managing, metrics, primitives  # noqa: F401
 from django_plaxqueue.remote.http.api import Later, api, refuse, respond
-from django_plaxqueue.remote.http.threads import sharing_connections
 from django_plaxqueue.remote.outputs import Error
+from django_plaxqueue.store.db.connections import open_connections
+
+View = Callable[..., Any]
 
 
-class Route(URLPattern):
-    """A path with two views.
+class UnderAsgi:
+    """A path converter that matches the empty string, but only in an event loop."""
 
-    An async view alone would cost each WSGI request an event loop, and a sync one would cost each
-    ASGI request a connection.
-    """
+    regex = ""
 
-    def __init__(self, plain: URLPattern) -> None:
-        answer = partial(_answer, plain.callback)
+    def to_python(self, value: str) -> str:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            raise ValueError from None
+        return value
 
-        def view(request: HttpRequest, **kwargs: Any) -> HttpResponse:
-            response = answer(request, kwargs)
-            return async_to_sync(_finish)(request, response) if isinstance(response, Later) else response
-
-        async def aview(request: HttpRequest, **kwargs: Any) -> HttpResponse:
-            with sharing_connections():
-                response = await shared(partial(answer, request, kwargs))
-            return await _finish(request, response) if isinstance(response, Later) else response
-
-        for each in (view, aview):
-            # The token is the only credential, and the client commits its own work.
-            vars(each).update(
-                csrf_exempt=True, login_required=False, _non_atomic_requests=set(settings.DATABASES)
-            )
-        super().__init__(plain.pattern, view, name=plain.name)
-        self.async_view = aview
-
-    def resolve(self, path: str) -> ResolverMatch | None:
-        match = super().resolve(path)
-        if match and _in_event_loop():
-            match.func = self.async_view
-        return match
+    def to_url(self, value: str) -> str:
+        return value
 
 
-def _in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+def _sync_view(plain: View) -> View:
+    def view(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        response = _answer(plain, request, kwargs)
+        return async_to_sync(_finish)(request, response) if isinstance(response, Later) else response
+
+    return view
+
+
+def _async_view(plain: View) -> View:
+    async def view(request: HttpRequest, asgi: str, **kwargs: Any) -> HttpResponse:
+        response = await shared(partial(_answer, plain, request, kwargs))
+        if not isinstance(response, Later):
+            return response
+        await _close_unused_connections()
+        return await _finish(request, response)
+
+    return view
+
+
+@sync_to_async
+def _close_unused_connections() -> None:
+    """Middleware may have opened one, which a long-poll would hold for its whole wait."""
+    for connection in open_connections():
+        if not connection.in_atomic_block:
+            connection.close()
+
+
+def _exempt(view: View) -> View:
+    """The token is the only credential, and the client commits its own work."""
+    for alias in settings.DATABASES:
+        view = non_atomic_requests(using=alias)(view)
+    return login_not_required(csrf_exempt(view))
 
 
 def _answer(view: Callable[..., HttpResponse], request: HttpRequest, kwargs: dict[str, Any]) -> HttpResponse:
@@ -84,12 +101,15 @@ def unknown(request: HttpRequest, **kwargs: Any) -> HttpResponse:
     return refuse(NotFound("There is no such route. They are all listed in openapi.json."))
 
 
-urlpatterns = [
-    Route(plain)
-    for plain in (
-        *(each for each in api.urls[0] if isinstance(each, URLPattern) and each.name != "api-root"),
-        path("openapi.json", describe, name="openapi"),
+def _patterns(make_view: Callable[[View], View]) -> list[URLPattern]:
+    routes = [each for each in api.urls[0] if isinstance(each, URLPattern) and each.name != "api-root"]
+    return [
+        *(path(str(each.pattern), _exempt(make_view(each.callback)), name=each.name) for each in routes),
+        path("openapi.json", _exempt(make_view(describe)), name="openapi"),
         # No wider, so that a site can have paths of its own under the same prefix.
-        re_path(r"^primitives/", unknown),
-    )
-]
+        re_path(r"^primitives/", _exempt(make_view(unknown))),
+    ]
+
+
+register_converter(UnderAsgi, "plaxqueue_asgi")
+urlpatterns = [path("<plaxqueue_asgi:asgi>", include(_patterns(_async_view))), *_patterns(_sync_view)]

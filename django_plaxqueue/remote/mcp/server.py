@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.db import InterfaceError, OperationalError, connections
+from django.db import Error, connections
 from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
@@ -22,6 +22,7 @@ from django_plaxqueue.errors import PlaxQueueError
 from django_plaxqueue.remote import outputs
 from django_plaxqueue.remote.access import Access
 from django_plaxqueue.remote.mcp.tools import TOOLS, Entry
+from django_plaxqueue.store.db.connections import is_outage
 from django_plaxqueue.values import scalars
 
 INSTRUCTIONS = (
@@ -80,7 +81,9 @@ async def _call(access: Access, entry: Entry, arguments: dict[str, Any]) -> type
         return _refusal(outputs.invalid(error.errors(include_input=False)))
     except PlaxQueueError as error:
         return _refusal(error)
-    except (OperationalError, InterfaceError) as error:
+    except Error as error:
+        if not is_outage(error):
+            raise
         return _refusal(outputs.unavailable(error))
     finally:
         # An agent's server is idle nearly all of the time, and a site may have many.

@@ -13,10 +13,21 @@ from django_plaxqueue import Primitive, Queue
 from django_plaxqueue.errors import InvalidArgument, NotFound
 from django_plaxqueue.remote import inputs
 from django_plaxqueue.remote.access import Access
-from django_plaxqueue.remote.outputs import DeliveredJob, Empty, Items, Published, SentJob, delivered
+from django_plaxqueue.remote.outputs import (
+    DeliveredJob,
+    Empty,
+    Error,
+    Items,
+    JobRecord,
+    Published,
+    SentJob,
+    delivered,
+    shown_page,
+)
+from django_plaxqueue.store.db.connections import recovering
 from django_plaxqueue.store.primitives import PrimitiveInfo
 from django_plaxqueue.store.queries.counts import QueueStats
-from django_plaxqueue.values.records import Page, Record
+from django_plaxqueue.values.records import Page
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,10 +55,11 @@ def tool(
             title=title,
             description=inspect.getdoc(function),
             input_schema=types["given"].model_json_schema(),
-            output_schema=TypeAdapter(types["return"]).json_schema(),
+            # Some clients check a failure's content against this too.
+            output_schema={"type": "object", **TypeAdapter(types["return"] | Error).json_schema()},
             annotations=annotations,
         )
-        run = function if inspect.iscoroutinefunction(function) else sync_to_async(function)
+        run = function if inspect.iscoroutinefunction(function) else sync_to_async(recovering()(function))
         TOOLS[function.__name__] = Entry(description, types["given"], run)
         return function
 
@@ -80,7 +92,7 @@ class InQueue(InPrimitive):
         return self.find_primitive(access).queue(self.queue)
 
 
-class Held(InQueue):
+class WithLease(InQueue):
     lease_token: str
     """The job's lease_token from queue_receive, unchanged."""
 
@@ -94,19 +106,19 @@ class Receive(inputs.Receive, InQueue):
     """How long the jobs are yours, such as '10m'. One that is not settled by then is delivered again."""
 
 
-class Heartbeat(inputs.HeartbeatOptions, Held):
+class Heartbeat(inputs.HeartbeatOptions, WithLease):
     pass
 
 
-class Ack(inputs.AckOptions, Held):
+class Ack(inputs.AckOptions, WithLease):
     pass
 
 
-class Retry(inputs.RetryOptions, Held):
+class Retry(inputs.RetryOptions, WithLease):
     pass
 
 
-class DeadLetter(inputs.DeadLetterOptions, Held):
+class DeadLetter(inputs.DeadLetterOptions, WithLease):
     pass
 
 
@@ -116,8 +128,8 @@ class Listing(inputs.JobListing, InQueue):
 
 
 class Requeue(InQueue):
-    job_id: int
-    """A done or dead job's id, from queue_jobs."""
+    job_id: inputs.JobId
+    """A done or dead job's id, from queue_jobs, or a task's result id."""
 
 
 class Publish(inputs.Publish, InPrimitive):
@@ -210,12 +222,12 @@ def queue_dead_letter(access: Access, given: DeadLetter) -> Empty:
 
 
 @tool("Look at jobs", reads=True)
-def queue_jobs(access: Access, given: Listing) -> Page[Record]:
+def queue_jobs(access: Access, given: Listing) -> Page[JobRecord]:
     """Look at a queue's jobs, with their results and errors, without leasing or changing any.
 
     If `next` is not null, pass it as `after` for the following page.
     """
-    return given.find_queue(access).jobs(given.status, given.limit, given.after)
+    return shown_page(given.find_queue(access).jobs(given.status, given.limit, given.after))
 
 
 @tool("Run a job again", destroys=True)

@@ -12,6 +12,10 @@ from psycopg.pq import TransactionStatus
 from django_plaxqueue.store.db import session
 from django_plaxqueue.store.db.database import connection_for
 
+#: A connection that we keep outlives its last use by this long: enough for a loop of receives to keep
+#: it, and within the five seconds that DROP DATABASE waits at the end of a test run.
+LINGER = 2.0
+
 #: libpq options of a dedicated connection, where the site has not set them.
 DEFAULT_OPTIONS = {
     "connect_timeout": 5,
@@ -88,6 +92,12 @@ def is_outage(error: BaseException) -> bool:
     )
 
 
+def only_reads(connection: Any) -> bool:
+    """Whether an open connection's server has said that it takes no writes. It costs no round trip."""
+    status = connection.connection.pgconn.parameter_status
+    return b"on" in (status(b"in_hot_standby"), status(b"default_transaction_read_only"))
+
+
 def open_connections() -> list[Any]:
     """This thread's Django connections that are open."""
     return [each for each in connections.all(initialized_only=True) if each.connection is not None]
@@ -100,17 +110,18 @@ def recovering() -> Iterator[None]:
     Django would keep one that can still read, and looks after none on a thread where no request ends.
     """
     for connection in filter(looks_broken, open_connections()):
-        _drop(connection)
+        drop(connection)
     try:
         yield
     except Exception as error:
         if is_outage(error):
             for connection in open_connections():
-                _drop(connection)
+                drop(connection)
         raise
 
 
-def _drop(connection: Any) -> None:
+def drop(connection: Any) -> None:
+    """Close an open connection for good, unless it is in a transaction."""
     if connection.vendor == "postgresql" and not connection.in_atomic_block:
         connection.connection.close()  # Or Django's pool would hand it out again.
         connection.close()

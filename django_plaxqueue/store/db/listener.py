@@ -1,27 +1,29 @@
 """One LISTEN connection for each process and database, shared by everything that waits."""
 
 import logging
+import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-
-import psycopg
+from typing import Any
 
 from django_plaxqueue import conf
-from django_plaxqueue.store.db.connections import dedicated
+from django_plaxqueue.store.db import session
+from django_plaxqueue.store.db.connections import LINGER, dedicated, reconnect
 from django_plaxqueue.store.db.notify import CHANNEL
 from django_plaxqueue.store.statements import Address
 
 logger = logging.getLogger("django_plaxqueue")
 
-#: The connection outlives its last waiter by this long: enough for a loop of receives to keep
-#: it, and within the five seconds that DROP DATABASE waits at the end of a test run.
-LINGER = 2.0
-#: A half-open link looks just like a quiet one, so the connection is replaced this often.
+#: A half-open connection looks just like a quiet one, so it is replaced this often.
 LIFETIME = 60.0
+#: Seconds between attempts to connect.
+RETRY = 1.0
+#: A failure is a warning once it has lasted this long, and again after each LIFETIME.
+WARN_AFTER = 10.0
 
 
 @dataclass(eq=False, slots=True)
@@ -30,92 +32,116 @@ class Watch:
     wake: Callable[[str], object]
     #: Waiters in line are woken one at a time, so that a thousand of them make one claim.
     in_line: bool = False
+    #: False while another is ahead of it in line.
     leads: bool = True
 
 
-class Listener(threading.Thread):
+class Listener:
+    """The watches on one database, and a thread that wakes them for as long as there are any."""
+
     def __init__(self, using: str) -> None:
-        super().__init__(name="plaxqueue-listener", daemon=True)
-        self.using, self.needed_at = using, time.monotonic()
-        self.params = dedicated(using).get_connection_params()
+        self.using, self.lock = using, threading.RLock()
+        #: By "<primitive> <queue>", or by "" for those on every queue.
+        self.watches: dict[str, list[Watch]] = {}
+        self.running, self.needed_at = False, 0.0
+        self.next_try, self.warn_at, self.behind_pooler = 0.0, math.inf, False
 
-    def run(self) -> None:
-        while self.needed():
+    def add(self, topic: str, watch: Watch) -> None:
+        with self.lock:
+            if conf.settings().notify and not self.running:
+                threading.Thread(target=self._run, name="plaxqueue-listener", daemon=True).start()
+                self.running = True
+            watches = self.watches.setdefault(topic, [])
+            watch.leads = not (watch.in_line and any(other.in_line for other in watches))
+            watches.append(watch)
+
+    def remove(self, topic: str, watch: Watch) -> None:
+        with self.lock:
+            self.needed_at, watches = time.monotonic(), self.watches[topic]
+            watches.remove(watch)
+            if not watches:
+                del self.watches[topic]
+            elif watch.in_line and watch.leads and (first := next((w for w in watches if w.in_line), None)):
+                first.leads = True
+                first.wake("")
+
+    def _run(self) -> None:
+        while True:
+            with self.lock:
+                if not self._needed():
+                    self.running, self.warn_at = False, math.inf
+                    return
+            if self.behind_pooler and time.monotonic() < self.next_try:
+                time.sleep(RETRY)
+                continue
             try:
-                self.listen()
-            except psycopg.Error as error:
-                logger.debug("Not listening, so waiters rely on polling: %s", error)
-                time.sleep(1)
+                connection = dedicated(self.using)
+                try:
+                    self._listen(connection)
+                finally:
+                    connection.close()
+            except Exception as error:  # The site's backend may raise anything as it fetches a password.
+                self._failed(error)
 
-    def listen(self) -> None:
-        with psycopg.connect(**self.params, autocommit=True) as connection:
-            connection.execute(f"LISTEN {CHANNEL}")
-            self.deliver("")
-            end = time.monotonic() + LIFETIME
-            while self.needed() and time.monotonic() < end:
-                for notification in connection.notifies(timeout=0.5):
-                    self.deliver(notification.payload)
+    def _listen(self, connection: Any) -> None:
+        reconnect(connection)
+        self.next_try, self.warn_at = time.monotonic() + LIFETIME, math.inf
+        known, self.behind_pooler = self.behind_pooler, not session.of(connection.connection).direct
+        if self.behind_pooler:
+            # LISTEN would stay on a pooled session, and fill other clients with our notifications.
+            if not known:
+                _log(logging.INFO, "Database %r is behind a pooler, so waiters poll.", self.using)
+            return
+        session.run_unwatched(connection, f"LISTEN {CHANNEL}")
+        self._deliver("")
+        while self._needed() and time.monotonic() < self.next_try:
+            for notification in connection.connection.notifies(timeout=0.5):
+                self._deliver(notification.payload)
 
-    def deliver(self, payload: str) -> None:
-        with _lock:
-            topics = _watches.get(self.using, {})
-            named = payload.rpartition(" ")[0]
-            # The queue "*" stands for every queue of its primitive.
-            wide = not named or named.endswith("*")
-            prefix = named.removesuffix("*")
-            for topic in [t for t in topics if not t or t.startswith(prefix)] if wide else (named, ""):
-                for watch in topics.get(topic, ()):
+    def _failed(self, error: Exception) -> None:
+        now, level = time.monotonic(), logging.DEBUG
+        if now >= self.warn_at:
+            self.warn_at, level = now + LIFETIME, logging.WARNING
+        elif self.warn_at == math.inf:
+            self.warn_at = now + WARN_AFTER
+        _log(level, "Cannot listen on database %r, so waiters rely on polling: %s", self.using, error)
+        time.sleep(RETRY)
+
+    def _deliver(self, payload: str) -> None:
+        named = payload.rpartition(" ")[0]
+        # The queue "*" stands for every queue of its primitive.
+        wide, prefix = not named or named.endswith("*"), named.removesuffix("*")
+        with self.lock:
+            for topic in [t for t in self.watches if not t or t.startswith(prefix)] if wide else (named, ""):
+                for watch in self.watches.get(topic, ()):
                     if watch.leads:
                         watch.wake(payload)
 
-    def needed(self) -> bool:
-        with _lock:
-            if _listeners.get(self.using) is not self:
-                return False
-            if _watches.get(self.using):
-                self.needed_at = time.monotonic()
-            elif time.monotonic() > self.needed_at + LINGER:
-                del _listeners[self.using]
-                return False
-            return True
+    def _needed(self) -> bool:
+        return bool(self.watches) or time.monotonic() < self.needed_at + LINGER
 
 
-_lock = threading.RLock()
-_listeners: dict[str, Listener] = {}
-_watches: dict[str, dict[str, list[Watch]]] = {}
+def _log(level: int, *message: object) -> None:
+    with suppress(Exception):  # A site's broken log handler must not end the thread.
+        logger.log(level, *message)
+
+
+#: By process id too: a forked child inherits the objects, but not their threads.
+_listeners: dict[tuple[int, str], Listener] = {}
+
+
+def listener_for(using: str) -> Listener:
+    key = os.getpid(), using
+    return _listeners.get(key) or _listeners.setdefault(key, Listener(using))
 
 
 @contextmanager
 def watching(what: Address | str, watch: Watch) -> Iterator[None]:
     """Watch one queue or, given an alias, every queue of a database."""
     using, topic = (what, "") if isinstance(what, str) else (what.using, f"{what.primitive} {what.queue}")
-    with _lock:
-        if conf.settings().notify and using not in _listeners:
-            _listeners[using] = Listener(using)
-            _listeners[using].start()
-        topics = _watches.setdefault(using, {})
-        watches = topics.setdefault(topic, [])
-        watch.leads = not (watch.in_line and any(other.in_line for other in watches))
-        watches.append(watch)
+    listener = listener_for(using)
+    listener.add(topic, watch)
     try:
         yield
     finally:
-        with _lock:
-            watches.remove(watch)
-            if using in _listeners:
-                _listeners[using].needed_at = time.monotonic()
-            if not watches:
-                del topics[topic]
-            elif watch.in_line and watch.leads and (heir := next((w for w in watches if w.in_line), None)):
-                heir.leads = True
-                heir.wake("")
-
-
-def _forget_parent() -> None:
-    global _lock
-    _lock = threading.RLock()
-    _listeners.clear()
-    _watches.clear()
-
-
-os.register_at_fork(after_in_child=_forget_parent)
+        listener.remove(topic, watch)
