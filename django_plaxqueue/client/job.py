@@ -9,8 +9,8 @@ from typing import Any
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.settling import Settling, describe, encode_progress
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store.jobs import claim, leases
-from django_plaxqueue.store.jobs.claim import AT, Row
+from django_plaxqueue.store.jobs import claimed, leases
+from django_plaxqueue.store.jobs.claimed import AT, Row
 from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import receipts
@@ -80,7 +80,7 @@ class ReceivedJob:
     @property
     def data(self) -> Record:
         """The job's record as it was when received."""
-        return claim.record(self._address, self._row)
+        return claimed.record(self._address, self._row)
 
     @property
     def slot(self) -> datetime | None:

@@ -6,7 +6,7 @@ from django.db.models import Expression, F, Q, Value
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce, Now
 
-from django_plaxqueue.models.base import ExactJSONField, InQueue, ListField
+from django_plaxqueue.models.base import ExactJSONField, InQueue, ListField, TableQuerySet
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE, STATUSES
 
@@ -27,7 +27,7 @@ class AnyOf(models.Lookup):
         return f"{left} = ANY({right})", (*left_params, *right_params)
 
 
-class JobQuerySet(models.QuerySet["Job"]):
+class JobQuerySet(TableQuerySet["Job"]):
     def in_line(self, ranks: str = EVERY_RANK) -> "JobQuerySet":
         """Ready jobs that are not parked, in the order of delivery."""
         ready = self.filter(AnyOf(RANK, RawSQL(ranks, ())), status="ready", parked=False)

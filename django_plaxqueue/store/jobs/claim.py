@@ -1,11 +1,8 @@
 """Claiming jobs: one statement locks the rows, hides them and audits it."""
 
-import json
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from functools import cache, partial
-from typing import Any, TypeAlias
 
 from django.db.models import BooleanField
 from django.db.models.expressions import RawSQL
@@ -15,6 +12,10 @@ from django_plaxqueue.signals import claim_attempted
 from django_plaxqueue.store.callbacks import run_site_code
 from django_plaxqueue.store.db.database import compiled, execute, in_transaction, models, table, transaction
 from django_plaxqueue.store.jobs import admission, limits
+from django_plaxqueue.store.jobs.claimed import AT as AT
+from django_plaxqueue.store.jobs.claimed import SELECTED
+from django_plaxqueue.store.jobs.claimed import Row as Row
+from django_plaxqueue.store.jobs.claimed import held_by as held_by
 from django_plaxqueue.store.jobs.settle import EXPIRED, reclaim
 from django_plaxqueue.store.jobs.transition import DONE, LEASED, READY, Sample, Transition
 from django_plaxqueue.store.statements import (
@@ -27,27 +28,7 @@ from django_plaxqueue.store.statements import (
     from_now,
     require_open,
 )
-from django_plaxqueue.values.records import RECORD_FIELDS, Record
-from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT, site_time
-
-#: A claimed job, with the COLUMNS below. It stays a tuple of unparsed values until something asks.
-Row: TypeAlias = tuple[Any, ...]
-
-_JSON = ("body", "meta", "errors")
-#: Fields that follow from the claim itself. Each that is fetched costs about 1% of a quick job.
-_IMPLIED = (
-    "queue",
-    "primitive_id",
-    "status",
-    "lease_until",
-    "updated_at",
-    "completed_at",
-    "result",
-    "progress",
-)
-COLUMNS = (*(name for name in RECORD_FIELDS if name not in _IMPLIED), "token", "lost", "lease")
-AT = {name: position for position, name in enumerate(COLUMNS)}
-_SELECTED = {name: f"{name}::text" if name == "errors" else name for name in COLUMNS}
+from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT
 
 _LAST_ATTEMPT = "attempts >= max_attempts - 1"
 #: If its worker dies, nobody will know whether it had started. So it must start at once.
@@ -61,7 +42,7 @@ _TOKEN = "(SELECT encode(uuid_send(gen_random_uuid()), 'base64'))"
 _LEASE = f"status = 'leased', token = {_TOKEN}, lease = {_LENGTH}, lease_until = {from_now(_LENGTH)}"
 _TAKE = f"status = 'done', completed_at = {NOW}"
 
-#: What can stand in a claim's way, in the order of asking.
+#: What stops a claim before it picks any job, in the order in which it is checked.
 _CHECKS = {
     "expired": f"(SELECT true {EXPIRED} LIMIT 1)",
     "held": HELD,
@@ -240,7 +221,7 @@ def _statement(using: str, take: bool, skip: frozenset[str]) -> str:
         DONE if take else LEASED,
         "take" if take else "receive",
         Sample("'done'", wait="date_part('epoch', started_at - run_at)") if take else None,
-        returning=_SELECTED,
+        returning=SELECTED,
         before=(before,),
     ).select(f"""
         SELECT changed.*, coalesce(blocker, (
@@ -249,25 +230,3 @@ def _statement(using: str, take: bool, skip: frozenset[str]) -> str:
             FROM cut
         ))
         FROM gate LEFT JOIN changed ON true ORDER BY priority DESC, run_at, id""")
-
-
-def held_by(using: str, worker: str) -> list[tuple[Address, Row]]:
-    """The jobs that are leased to a worker's child."""
-    sql = f"""
-        SELECT primitive_id, queue, {", ".join(_SELECTED.values())} FROM plaxqueue_job
-        WHERE status = 'leased' AND worker = %(worker)s"""
-    return [(Address(using, row[0], row[1]), row[2:]) for row in execute(using, sql, {"worker": worker})]
-
-
-def record(address: Address, row: Row) -> Record:
-    """A row with no token is of a job that was taken, and so is done."""
-    values = dict(zip(COLUMNS, row, strict=False))
-    values.update(queue=address.queue, primitive_id=address.primitive)
-    now = values["updated_at"] = values["started_at"].astimezone(UTC)
-    if values["token"]:
-        values.update(status="leased", lease_until=now + timedelta(seconds=values["lease"]))
-    else:
-        values.update(status="done", completed_at=now)
-    values.update({name: json.loads(values[name]) for name in _JSON if values[name] is not None})
-    found = (values.get(name) for name in RECORD_FIELDS)
-    return Record(*(site_time(value) if isinstance(value, datetime) else value for value in found))  # type: ignore[arg-type]

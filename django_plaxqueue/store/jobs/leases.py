@@ -35,7 +35,7 @@ PROGRESS = f"UPDATE plaxqueue_job AS job SET progress = %(progress)s::json {_ONE
 
 TO_PIN = """
     SELECT ARRAY(SELECT ctid::text FROM plaxqueue_job WHERE id = ANY(%(ids)s::bigint[]))
-    WHERE %(chosen)s OR current_setting('transaction_isolation') NOT LIKE 'read%%'"""
+    WHERE %(chosen)s::bool OR current_setting('transaction_isolation') NOT LIKE 'read%%'"""
 
 PIN = f"""
     UPDATE plaxqueue_job SET lease_until = {from_now(str(UNSEEN_LEASE))} WHERE ctid = ANY(%(places)s::tid[])
@@ -127,7 +127,7 @@ def progress(address: Address, id: int, token: str, progress: str) -> bool:
 
 
 def to_pin(using: str, ids: Sequence[int]) -> list[str]:
-    """Where the jobs' rows lie, if transactions here are above read committed. Ask before one begins.
+    """The jobs' ctids, if transactions here are above read committed. Ask before one begins.
 
     At serializable, looking them up by index inside it would make all atomic jobs conflict.
     """
