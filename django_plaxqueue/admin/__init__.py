@@ -9,6 +9,7 @@ from django_plaxqueue.admin import (  # noqa: F401  (importing a screen adds it 
     overview,
     primitives,
     queues,
+    schedule_forms,
     schedules,
     snapshots,
     subscriptions,

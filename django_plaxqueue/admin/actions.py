@@ -54,7 +54,7 @@ class Action(Screen):
 
     def get(self, request: HttpRequest) -> HttpResponseBase:
         question = self.ask()
-        return self._confirm(question, self.Form(initial=question.initial), question.plan)
+        return self.confirm(question, self.Form(initial=question.initial), question.plan)
 
     def post(self, request: HttpRequest) -> HttpResponseBase:
         try:
@@ -70,7 +70,7 @@ class Action(Screen):
                 form.add_error(None, str(error))
         # Asked afresh, so that the page's counts and the plan agree.
         question = self.ask()
-        return self._confirm(question, form, question.plan)
+        return self.confirm(question, form, question.plan)
 
     def ids(self) -> tuple[int, ...]:
         """The rows that were ticked."""
@@ -88,10 +88,14 @@ class Action(Screen):
         messages.success(self.request, result)
         return redirect(self.back())
 
-    def _confirm(self, question: Question, form: forms.Form, plan: Plan | None) -> HttpResponseBase:
+    def confirm(self, question: Question, form: forms.Form, plan: Plan | None) -> HttpResponseBase:
         signed = None if plan is None else self._signer.sign_object(plan)
         context = {"title": question.title, "question": question, "form": form, "plan": signed}
-        return self.render(self.template, context)
+        return self.render(self.template, context | self.confirmation_context(plan))
+
+    def confirmation_context(self, plan: Plan | None) -> dict[str, Any]:
+        """What else the page shows of a plan."""
+        return {}
 
     @property
     def _signer(self) -> signing.Signer:

@@ -1,4 +1,4 @@
-"""Schedules: pause, resume and run now. They are declared in code."""
+"""Schedules: list, pause, resume, run now and delete."""
 
 from typing import Any, ClassVar
 
@@ -6,16 +6,24 @@ from django.utils.translation import gettext_lazy as _
 
 from django_plaxqueue import models
 from django_plaxqueue.admin.actions import Action, Plan, Question, Result
-from django_plaxqueue.admin.screen import Screen
-from django_plaxqueue.client import health, schedules
+from django_plaxqueue.admin.screen import PAGE, Screen
+from django_plaxqueue.client import health, saved_schedules, schedules
 
 
 class Schedules(Screen, section=models.Schedule):
     template = "schedules"
 
     def context(self) -> dict[str, Any]:
-        page = self.numbered(sorted(health.schedules_in(self.target[0]), key=lambda each: not each.overdue))
-        return {"page": page, "rows": [(each, self.name_of(each)) for each in page]}
+        scope, after, text = self.target[0], self.param("after"), self.param("q")
+        page = health.schedules_in(scope, PAGE, after, containing=text)
+        # However many schedules there are, those in trouble are on the first page.
+        overdue = [] if after else health.schedules_in(scope, PAGE, containing=text, overdue=True).data
+        shown = {each.name: each for each in [*overdue, *page]}
+        return {
+            "rows": [(each, self.name_of(each)) for each in shown.values()],
+            "after": page.next,
+            "q": text,
+        }
 
 
 class ScheduleAction(Action):
@@ -48,3 +56,9 @@ class Run(ScheduleAction, section=models.Schedule, name="run"):
     permission, label, call = "run_schedule", _("Run now"), schedules.run_schedule
     asked, told = _("Run %s now?"), _("Sent the job of %s.")
     text = _("One job is sent at once. The next run stays where it is.")
+
+
+class Remove(ScheduleAction, section=models.Schedule, name="remove"):
+    permission, label, call = "delete_schedule", _("Delete"), saved_schedules.delete_schedule
+    asked, told, destructive = _("Delete %s?"), _("Deleted %s."), True
+    text = _("It sends no more jobs. Those that it has sent stay.")

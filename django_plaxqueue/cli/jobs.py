@@ -50,7 +50,9 @@ def show(console: Console, options: Namespace) -> None:
     shown |= {"body": as_json(job.body)} | ({} if job.result is None else {"result": as_json(job.result)})
     if job.last_error:
         shown["last_error"] = _last_line(job)
-    del shown["errors"], shown["primitive_id"]
+    if job.result_id:
+        shown["result_id"] = job.result_id
+    shown = {name: shown[name] for name in shown if name not in ("errors", "primitive_id", "result_secret")}
     console.details(job, shown)
     if not console.json:
         for failure in job.errors:

@@ -10,13 +10,13 @@ from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.selection import BATCH, Selection
 from django_plaxqueue.store import primitives
 from django_plaxqueue.store.jobs.actions import OperatorAction, Step
-from django_plaxqueue.store.primitives import Place
 from django_plaxqueue.store.queries import finished
 from django_plaxqueue.store.queries.filters import JobFilter
 from django_plaxqueue.store.queries.scopes import QueueName
+from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values.durations import Duration
 
-#: A primitive's id, a queue, and the place inside it; None for a queue that has been dealt with.
+#: A primitive's id, a queue, and the cursor inside it, which is None once that queue is finished.
 Position = tuple[str, str, str | None]
 
 
@@ -34,11 +34,11 @@ class Bulk:
         self, action: OperatorAction, start: Position | None = None, spread: Duration | None = None
     ) -> Iterator[tuple[Step, Position]]:
         """Do one batch at a time. The caller may stop after any, and go on from its position."""
-        for place, selection in self._selections(start):
-            after = start[2] if start and place == tuple(start[:2]) else None
+        for key, selection in self._selections(start):
+            after = start[2] if start and key == tuple(start[:2]) else None
             while True:
                 step = selection.step(action, after, limit=BATCH, spread=spread)
-                yield step, (*place, step.next)
+                yield step, (*key, step.next)
                 if not (after := step.next):
                     break
 
@@ -46,7 +46,7 @@ class Bulk:
         """Audit the export now, and give the bodies as JSON Lines, in chunks."""
         for named, count in self.count():
             primitives.record(
-                Place(self.match.scope.using, named.key[0]), "export", queue=named.queue, count=count
+                Address(self.match.scope.using, named.key[0]), "export", queue=named.queue, count=count
             )
         return (chunk for _, selection in self._selections() for chunk in finished.bodies(selection._jobs))
 
@@ -55,10 +55,10 @@ class Bulk:
         given = {"task": match.task, "error_type": match.error_type}
         filters: dict[str, Any] = {name: text or None for name, text in given.items() if text is not None}
         for id, name in finished.queues(match):
-            place = (str(id), name)
-            if not start or place > tuple(start[:2]) or (place == tuple(start[:2]) and start[2]):
+            key = (str(id), name)
+            if not start or key > tuple(start[:2]) or (key == tuple(start[:2]) and start[2]):
                 queue = Queue(Locator(match.scope.using, id), name)
                 yield (
-                    place,
+                    key,
                     queue.select(match.status or "dead", before=self.before, ids=match.ids, **filters),
                 )

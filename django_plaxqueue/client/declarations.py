@@ -19,9 +19,6 @@ from django_plaxqueue.values import cron as timings
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.messages import Message
 
-#: The options of send() that make sense for every slot alike.
-SEND_OPTIONS = ("priority", "max_attempts", "dedupe_key", "concurrency_key", "meta")
-
 
 class OtherBackend(InvalidArgument):
     """The task's backend is not this package's, as is usual in a site's test settings."""
@@ -29,7 +26,7 @@ class OtherBackend(InvalidArgument):
 
 @dataclass(frozen=True, slots=True)
 class Declaration:
-    """The arguments of one call of schedule(), not yet checked."""
+    """The arguments of one call of schedule() or save_schedule(), not yet checked."""
 
     name: str
     module: str
@@ -78,7 +75,7 @@ class Declaration:
         if self.args or self.kwargs:
             raise InvalidArgument("args and kwargs are for a task. A queue takes body.")
         for option in self.options:
-            scalars.choice(option, "An option for the job", SEND_OPTIONS)
+            scalars.choice(option, "An option for the job", messages.SCHEDULE_OPTIONS)
         queue = self.queue
         if not isinstance(queue, Queue):
             queue = get_queue(scalars.name(queue, "queue"))

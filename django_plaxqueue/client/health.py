@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 from uuid import UUID
 
 from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 
 from django_plaxqueue import conf
-from django_plaxqueue.client.schedules import ScheduleInfo, list_schedules
+from django_plaxqueue.client import schedules
+from django_plaxqueue.client.schedules import SchedulePage
 from django_plaxqueue.client.stats import scope_of, survey
 from django_plaxqueue.client.workers import WorkerInfo, list_workers
 from django_plaxqueue.store.queries import metrics, rollups, scopes
@@ -35,6 +37,8 @@ QUIET = timedelta(minutes=1)
 LONG_WAIT = timedelta(minutes=5)
 LOST_LEASES = 3
 MANY_ROWS = 1_000_000
+#: Of the overdue schedules, this many are reported: those that have waited longest.
+MOST_OVERDUE = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,22 +146,18 @@ def _serving(scope: Scope, workers: Sequence[WorkerInfo]) -> list[WorkerInfo]:
     ]
 
 
-def schedules_in(scope: Scope) -> list[ScheduleInfo]:
-    """The schedules that send to the scope's primitives."""
-    found = list_schedules(scope.using)
-    if not scope.narrowed:
-        return found
-    members = scopes.members(scope)
-    return [schedule for schedule in found if schedule.primitive_id in members]
+def schedules_in(scope: Scope, limit: int, after: str | None = None, **filters: Any) -> SchedulePage:
+    """A page of the schedules that send to the scope's primitives."""
+    primitives = list(scopes.members(scope)) if scope.narrowed else None
+    return schedules.page(scope.using, limit, after, primitives=primitives, **filters)
 
 
 def _overdue(scope: Scope) -> Iterator[Problem]:
-    for schedule in schedules_in(scope):
-        if schedule.overdue:
-            why = schedule.error or _("No worker has sent its job.")
-            message = _("Schedule %(name)s is overdue. %(why)s") % {"name": schedule.name, "why": why}
-            since = schedule.next_run and scalars.instant(schedule.next_run, "next_run")
-            yield Problem("schedule", message, schedule.primitive_id, schedule.queue, since)
+    for schedule in schedules_in(scope, MOST_OVERDUE, overdue=True):
+        why = schedule.error or _("No worker has sent its job.")
+        message = _("Schedule %(name)s is overdue. %(why)s") % {"name": schedule.name, "why": why}
+        since = schedule.next_run and scalars.instant(schedule.next_run, "next_run")
+        yield Problem("schedule", message, schedule.primitive_id, schedule.queue, since)
 
 
 def _growth(using: str) -> Iterator[Problem]:

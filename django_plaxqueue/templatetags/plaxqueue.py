@@ -1,7 +1,6 @@
 """How the admin's templates write links, numbers, times and JSON."""
 
 import json
-import logging
 import re
 import time
 from datetime import datetime
@@ -16,10 +15,9 @@ from django.utils.safestring import mark_safe
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_plaxqueue import conf
+from django_plaxqueue.masking import redact
 
 register = template.Library()
-logger = logging.getLogger("django_plaxqueue")
 
 STATUSES = {
     "ready": _("Ready"),
@@ -75,6 +73,12 @@ def local(moment: datetime, format: str) -> str:
 
 
 @register.filter
+def in_own_zone(moment: datetime) -> str:
+    """Not converted to the viewer's time zone, as the `date` filter would do."""
+    return dateformat.format(moment, "D j M Y, H:i:s T")
+
+
+@register.filter
 def when(moment: datetime | str | None, exact: bool = False) -> str:
     """How long ago or ahead, with the exact time on hover or beside it."""
     if not moment:
@@ -111,16 +115,7 @@ def class_name(path: str) -> str:
     return path.rpartition(".")[2]
 
 
-@register.filter
-def redacted(value: Any) -> Any:
-    if not (redact := conf.settings().redact):
-        return value
-    try:
-        return redact(value)
-    except Exception as error:
-        # Not the exception's text, which may quote the body.
-        logger.error('PLAXQUEUE["REDACT"] raised %s', type(error).__name__)
-        return gettext("(hidden: the REDACT function failed)")
+register.filter("redacted", redact)
 
 
 def pretty(value: Any, indent: int | None = 2) -> str:

@@ -40,12 +40,17 @@ class Timing:
     every: float | None = None
 
     def __str__(self) -> str:
+        return f"{self.cron} ({self.timezone})" if self.every is None else f"every {self.interval}"
+
+    @property
+    def interval(self) -> str | None:
+        """`every` as a duration with a unit."""
         if self.every is None:
-            return f"{self.cron} ({self.timezone})"
+            return None
         for unit, size in {"d": 86_400, "h": 3600, "m": 60}.items():
             if self.every % size == 0:
-                return f"every {self.every // size:.0f}{unit}"
-        return f"every {self.every:.15g}s"
+                return f"{self.every // size:.0f}{unit}"
+        return f"{self.every:.15g}s"
 
     def after(self, moment: datetime) -> Iterator[datetime]:
         """The slots later than a moment, in order."""

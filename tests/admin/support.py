@@ -12,6 +12,7 @@ from django.utils.html import strip_tags
 
 from django_plaxqueue import create_primitive, get_queue, models, schedule
 from django_plaxqueue.client import declarations
+from django_plaxqueue.client.saved_schedules import save_schedule
 from django_plaxqueue.client.tokens import create_token
 
 
@@ -118,6 +119,7 @@ def scene(suffix="", count=1):
     token, _ = create_token(f"ci{suffix}")
     add_worker(f"worker{suffix}", running=done)
     add_schedule(f"nightly{suffix}")
+    save_schedule(f"weekly{suffix}", cron="@weekly", queue=name)
     of_queue, of_primitive = {"queue": name}, {"id": jobs.id}
     params = {
         **dict.fromkeys(["overview_queue", "overview_hold", "overview_release", "overview_limits"], of_queue),
@@ -130,6 +132,7 @@ def scene(suffix="", count=1):
         **{f"snapshot_{verb}": {**of_primitive, "name": "before"} for verb in ("restore", "remove")},
         "subscription_remove": {**of_primitive, "topic": "news", "name": "inbox"},
         **{f"schedule_{verb}": {"name": f"nightly{suffix}"} for verb in ("pause", "resume", "run")},
+        **{f"schedule_{verb}": {"name": f"weekly{suffix}"} for verb in ("edit", "remove")},
         "token_revoke": {"id": token.id},
     }
     return lambda screen: url(screen, *(dead[:1] if screen == "job_change" else ()), **params.get(screen, {}))

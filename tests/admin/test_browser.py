@@ -122,3 +122,31 @@ def test_no_page_is_wider_than_a_phone(page):
     ):
         page.goto(at(name))
         assert page.evaluate("document.querySelector('.pq').scrollWidth") <= 375, name
+
+
+def test_add_a_schedule_see_its_slots_edit_it_and_delete_it(page):
+    page.goto(url("schedule_changelist"))
+    page.get_by_role("link", name="Add a schedule").click()
+    typed = {
+        "Name": "weekly",
+        "Cron expression": "0 7 * * mon",
+        "Time zone": "Asia/Tokyo",
+        "Queue": "reports",
+    }
+    for label, value in typed.items():
+        page.get_by_label(f"{label}:", exact=True).fill(value)
+    page.get_by_role("button", name="Show the next slots").click()
+    slots = page.get_by_role("region", name="Next slots").get_by_role("listitem")
+    expect(slots).to_contain_text(["07:00:00 JST"] * 5)
+    page.get_by_role("button", name="Save").click()
+
+    page.get_by_role("link", name="Edit").click()
+    page.get_by_label("Cron expression").fill("30 9 * * *")
+    page.get_by_role("button", name="Save").click()
+    expect(slots).to_contain_text(["09:30:00 JST"] * 5)
+    page.get_by_role("button", name="Save").click()
+    expect(page.locator("tbody")).to_contain_text("30 9 * * * (Asia/Tokyo)")
+
+    page.get_by_role("link", name="Delete").click()
+    page.get_by_role("button", name="Delete").click()
+    expect(page.get_by_text("No schedules here.")).to_be_visible()

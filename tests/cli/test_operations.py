@@ -11,6 +11,8 @@ from django_plaxqueue import Message, create_primitive, get_queue
 from django_plaxqueue.client.tokens import authenticate
 from django_plaxqueue.errors import Unauthorized
 from django_plaxqueue.models import Worker
+from tests.tasks.declared import sync_user
+from tests.tasks.site import TASKS
 
 
 def add_worker(name, host, **fields):
@@ -104,3 +106,24 @@ def test_a_worker_that_stores_no_outcomes_fails_health(cli):
         assert "Worker stuck-2 is not storing the outcomes" in cli.error(words)
     assert cli("health --worker well-1") == cli("health --ignore stalled") == "No problems.\n"
     assert ["stuck-2", "stalled"] in [line.split()[:2] for line in cli("workers").splitlines()]
+
+
+def test_saving_listing_and_deleting_schedules(cli, settings):
+    settings.TASKS = TASKS
+    said = cli(
+        "schedule save a --cron @daily --timezone UTC --queue reports --body 7 --priority 5 --no-overlap"
+    )
+    assert said.startswith("Saved a. It next runs at ")
+    cli(f"schedule save b --every 15m --task {sync_user.module_path} --args [7]")
+    job = get_queue("reports").get(cli("schedule run a").strip())
+    assert (job.body, job.priority) == (7, 5)
+    assert get_queue(sync_user.queue_name).get(cli("schedule run b").strip()).body["args"] == [7]
+    assert [(each["saved"], each["overlap"]) for each in cli.json("schedule list")] == [
+        (True, False),
+        (True, True),
+    ]
+    assert cli.run("schedule list --limit 1").err == "There are more: schedule list --after=a\n"
+    assert [each["name"] for each in cli.json("schedule list --after a")] == ["b"]
+    assert "with a unit" in cli.error("schedule save c --every 15 --queue reports")
+    assert cli("schedule delete a --noinput") == "Deleted a.\n"
+    assert cli.error("schedule delete a --noinput").startswith("not_found: ")

@@ -1,5 +1,6 @@
 """Which version's schedules are in force. One process here plays each worker in turn."""
 
+from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 
@@ -20,17 +21,18 @@ NEW = {"kept": "new", "added": "new"}
 numbers = count()
 
 
-def declare(bodies, every="1h"):
+def declare(bodies, every="1h", module=__name__):
     declarations.declared.clear()
     for name, body in bodies.items():
         schedule(name, every=every, queue="reports", body=body)
+    declarations.declared[:] = [replace(each, module=module) for each in declarations.declared]
 
 
 class Process:
-    def __init__(self, bodies, every="1h"):
+    def __init__(self, bodies, every="1h", module=__name__):
         blanks = {"pid": 1, "queues": [], "running": [], "processes": 1, "concurrency": 1}
         self.row = Worker.objects.create(name=next(numbers), any_task=False, stopping=False, **blanks)
-        declare(bodies, every)
+        declare(bodies, every, module)
         sync_schedules()
         self.memory = dict(schedules._offered)
 

@@ -35,7 +35,7 @@ SUBJECTS = (
 
 
 class Command(BaseCommand):
-    help = "Send, inspect and mend jobs, and manage queues and primitives. Each command has its own --help."
+    help = "Send, inspect and replay jobs, and manage queues and primitives. Each command has its own --help."
     # A health probe runs every few seconds, and an operator must get in whatever else is wrong with the site.
     requires_system_checks = ()
 

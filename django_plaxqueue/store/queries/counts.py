@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from django_plaxqueue.store.primitives import Place
 from django_plaxqueue.store.queries.scopes import (
     CLAIM_RANGES,
     GIVEN_QUEUES,
@@ -91,14 +90,14 @@ def of_queue(address: Address) -> Count:
     return _total(count(address.using, [(address.primitive, address.queue)], _FOR_COUNT))
 
 
-def of_primitive(place: Place) -> Count:
-    return _total([row[1:] for row in _count_all(place, _UNFINISHED, _FOR_COUNT)])
+def of_primitive(address: Address) -> Count:
+    return _total([row[1:] for row in _count_all(address, _UNFINISHED, _FOR_COUNT)])
 
 
-def queues(place: Place, also: Iterable[str] = ()) -> list[QueueStats]:
+def queues(address: Address, also: Iterable[str] = ()) -> list[QueueStats]:
     """The queues that have jobs, a hold or limits, and `also` these, by name."""
     figures = ("due", "delayed", "leased", "done", "dead", "oldest_due", "held")
-    rows = _count_all(place, _UNFINISHED + _OTHERS, figures, also)
+    rows = _count_all(address, _UNFINISHED + _OTHERS, figures, also)
     return [
         QueueStats(queue, due + delayed, leased, done, dead, oldest and site_time(oldest), delayed, held)
         for queue, due, delayed, leased, done, dead, oldest, held in rows
@@ -106,16 +105,16 @@ def queues(place: Place, also: Iterable[str] = ()) -> list[QueueStats]:
 
 
 def _count_all(
-    place: Place, finders: list[str], figures: Sequence[str], also: Iterable[str] = ()
+    address: Address, finders: list[str], figures: Sequence[str], also: Iterable[str] = ()
 ) -> list[tuple[Any, ...]]:
     """The name and figures of each queue that one of the queries finds, as of one moment."""
-    scope = Scope(place.using, primitive=place.primitive)
+    scope = Scope(address.using, primitive=address.primitive)
     listed = " UNION ".join([*finders, "SELECT %(id)s::uuid, unnest(%(also)s::text[])"])
     sql = f"""
         WITH {SCOPE}, {RANKS}
         SELECT queue, {_columns(figures)} FROM ({listed}) AS listed ORDER BY queue COLLATE "C"
     """
-    return read_by_index(place.using, sql, scope.params(also=list(also), cap=None))
+    return read_by_index(address.using, sql, scope.params(also=list(also), cap=None))
 
 
 def _columns(figures: Sequence[str]) -> str:
