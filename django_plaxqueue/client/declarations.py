@@ -4,10 +4,12 @@ import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import tzinfo
+from importlib import import_module
 from types import FrameType
 from typing import Any, Literal
 
 from django.http import HttpRequest
+from django.utils.module_loading import autodiscover_modules
 
 from django_plaxqueue import conf
 from django_plaxqueue.client.job import ReceivedJob
@@ -99,6 +101,13 @@ class Declaration:
 
 declared: list[Declaration] = []
 _closed = False
+
+
+def load(imports: Sequence[str]) -> None:
+    """Import the modules that declare handlers and schedules: each app's `queues`, and these."""
+    autodiscover_modules("queues")
+    for module in imports:
+        import_module(module)
 
 
 def close() -> None:

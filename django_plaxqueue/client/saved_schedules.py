@@ -3,11 +3,8 @@
 from collections.abc import Mapping, Sequence
 from datetime import tzinfo
 from functools import cache
-from importlib import import_module
 from typing import Any, Literal
 from uuid import UUID
-
-from django.utils.module_loading import autodiscover_modules
 
 from django_plaxqueue import conf
 from django_plaxqueue.client import declarations, schedules
@@ -97,9 +94,7 @@ adelete_schedule = twin(delete_schedule)
 @cache
 def _load_declarations(imports: tuple[str, ...]) -> None:
     """A web process need not have imported them, and no worker may have stored them yet."""
-    autodiscover_modules("queues")
-    for module in imports:
-        import_module(module)
+    declarations.load(imports)
 
 
 def _declared_in_code(name: str) -> InvalidArgument:
