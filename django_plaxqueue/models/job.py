@@ -104,7 +104,7 @@ class Job(JobFields):
     #: Declared again to follow the columns that change. An update within a page then keeps it out of the WAL.
     body = ExactJSONField()
 
-    objects = JobQuerySet.as_manager()
+    objects = JobQuerySet.as_manager()  # type: ignore[misc]
 
     class Meta(JobFields.Meta):
         db_table = "plaxqueue_job"

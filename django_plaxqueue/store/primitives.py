@@ -28,8 +28,6 @@ from django_plaxqueue.store.statements import (
 )
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE, MAX_INT, STATUSES, site_time
 
-Place = Address
-
 
 @dataclass(frozen=True, slots=True)
 class PrimitiveInfo:

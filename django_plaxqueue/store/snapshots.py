@@ -62,11 +62,15 @@ REMOVE = audited(f"DELETE FROM plaxqueue_snapshot WHERE {MINE} AND name = %(name
 # A worker stops a run whose job was replaced, and reports its end. Other consumers are not waited for.
 _RUNNING = f"(SELECT * FROM plaxqueue_job WHERE {MINE} AND status = 'leased' AND worker IS NOT NULL)"
 REVOKE_RUNNING = f"WITH {', '.join(revoked.revoke(_RUNNING))} SELECT"
-#: After a restore has replaced the notes and the holders of keys.
+# A restored holder of a key that such a run keeps is parked, at the front of the key's line.
+# The restore has removed the notes of all revoked leases, so they are written again.
 WAIT_FOR_REVOKED = f"""
     WITH taken AS (SELECT * FROM {revoked.TAKEN_KEYS}), notes AS ({revoked.notes("taken")}),
     parked AS (
-        UPDATE plaxqueue_job AS job SET parked = true FROM taken
+        UPDATE plaxqueue_job AS job SET parked = true, run_at = least(job.run_at, (
+            SELECT min(run_at) - interval '1 microsecond' FROM plaxqueue_job
+            WHERE {MINE} AND queue = job.queue AND concurrency_key = job.concurrency_key AND parked
+        )) FROM taken
         WHERE (job.concurrency_key, job.primitive_id, job.queue)
                 = (taken.concurrency_key, taken.primitive_id, taken.queue)
             AND NOT job.parked AND job.completed_at IS NULL

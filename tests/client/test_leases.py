@@ -71,6 +71,25 @@ def test_workers_run_keeps_its_key_across_a_restore(queue, snapshot, end):
     assert bodies(queue.receive(10)) == [0]
 
 
+def test_restored_holder_that_was_retried_stays_first_behind_a_revoked_lease(queue):
+    fill(queue, 2, concurrency_key="k")
+    queue.receive()[0].retry(0)
+    run = run_one(queue)
+    get_primitive().snapshot("during")
+    get_primitive().restore("during")
+    leases.free_keys("default", [run])
+    assert bodies(queue.receive(10)) == [0]
+
+
+def test_refused_settle_does_not_wait_for_a_cancel_that_forgets_its_lease(live, session):
+    late = leased(live)
+    live.cancel(late.id)
+    pass_time(31)
+    session().begin().run(live.cancel, live.send("another").id)
+    with pytest.raises(ReceiptMismatch):
+        session().run(late.ack)
+
+
 def test_only_the_cancelled_runs_own_receipt_frees_its_key(queue):
     fill(queue, 2, concurrency_key="k")
     [job] = queue.receive()

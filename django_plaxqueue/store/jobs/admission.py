@@ -26,7 +26,7 @@ ADMIT = f"""
     WITH notes AS MATERIALIZED (
         SELECT id, concurrency_key AS key FROM plaxqueue_key_check
         WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_NOTES} LIMIT {MAX_BATCH})) AND {TRY_SHARE_LOCK}
-        ORDER BY priority DESC, due_at, id LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+        ORDER BY priority DESC, due_at, id LIMIT %(limit)s::int FOR UPDATE SKIP LOCKED
     ),
     heads AS MATERIALIZED (
         SELECT key, (

@@ -4,6 +4,7 @@ Such a run keeps its concurrency key until it reports its end, or until nobody r
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import execute
@@ -12,7 +13,7 @@ from django_plaxqueue.store.statements import NOW, PRIMITIVE, Address, array
 from django_plaxqueue.values.receipts import matches_in_sql
 
 #: A job's id and its claim's token.
-Lease = tuple[int, str]
+Lease: TypeAlias = tuple[int, str]
 
 COPIED = ("primitive_id", "queue", "token", "concurrency_key", "priority", "lease", "lease_until")
 
@@ -45,11 +46,13 @@ _FORGET = f"""
         FOR UPDATE SKIP LOCKED
     ))"""
 
+# One that has run out keeps no key, and may be locked by an open transaction that is forgetting it.
 FREE = f"""
     WITH freed AS (
         DELETE FROM plaxqueue_revoked_lease AS revoked
         USING unnest(%(ids)s::bigint[], %(tokens)s::text[]) AS given (id, token)
-        WHERE revoked.job_id = given.id AND {matches_in_sql("revoked.token")} RETURNING revoked.*
+        WHERE revoked.job_id = given.id AND {matches_in_sql("revoked.token")} AND lease_until > {NOW}
+        RETURNING revoked.*
     ), notes AS ({notes("freed", NOW)})
     SELECT DISTINCT primitive_id, queue FROM freed WHERE concurrency_key IS NOT NULL"""
 
