@@ -13,6 +13,10 @@ from django_plaxqueue.client.primitive import get_primitive as get_primitive
 from django_plaxqueue.client.primitive import list_primitives as list_primitives
 from django_plaxqueue.client.queue import Queue as Queue
 from django_plaxqueue.client.queue import get_queue as get_queue
+from django_plaxqueue.client.saved_schedules import adelete_schedule as adelete_schedule
+from django_plaxqueue.client.saved_schedules import asave_schedule as asave_schedule
+from django_plaxqueue.client.saved_schedules import delete_schedule as delete_schedule
+from django_plaxqueue.client.saved_schedules import save_schedule as save_schedule
 from django_plaxqueue.client.schedules import alist_schedules as alist_schedules
 from django_plaxqueue.client.schedules import apause_schedule as apause_schedule
 from django_plaxqueue.client.schedules import aresume_schedule as aresume_schedule

@@ -14,8 +14,10 @@ from django_plaxqueue.values.typed import Converter
 logger = logging.getLogger("django_plaxqueue")
 
 Arguments: TypeAlias = tuple[Sequence[Any], Mapping[str, Any]]
-#: For each argument of a call: its position or keyword, its parameter's name, and its converter.
+#: For each argument of a call: its position or keyword, its name in errors, and its converter.
 Layout: TypeAlias = list[tuple[Any, str, Converter | None]]
+
+_JSON_SCALARS = {str, int, float, bool, type(None)}
 
 #: The wrapper that transaction.atomic and its like put around a function. It passes all arguments on.
 _PASS_THROUGH = ContextDecorator()(lambda: None).__code__
@@ -51,7 +53,8 @@ class Caller:
         args, kwargs = list(args), dict(kwargs)
         for place, name, converter in self._layout(len(args), *kwargs):
             values: Any = args if isinstance(place, int) else kwargs
-            values[place] = _encode(values[place], converter, f"Argument {name} of {self.task.name}()")
+            if converter or type(values[place]) not in _JSON_SCALARS:
+                values[place] = _encode(values[place], converter, f"Argument {name} of {self.task.name}()")
         return args, kwargs
 
     def decode_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
@@ -75,6 +78,7 @@ class Caller:
             args = [TaskContext(task_result=result), *args]
         return (result.task.acall if self.is_async else result.task.call)(*args, **kwargs)
 
+    #: No coroutine of its own is needed: the caller awaits the task's.
     acall = call
 
     def encode_result(self, value: Any) -> Any:
@@ -114,7 +118,7 @@ class Caller:
             by_position: Layout = [(position, str(position + 1), None) for position in range(count)]
             return by_position + [(keyword, keyword, self._converters.get(keyword)) for keyword in keywords]
         return [
-            (place, name, self._converters.get(name))
+            (place, place if isinstance(place, str) else name, self._converters.get(name))
             for name, places in bound.items()
             for place in (places if isinstance(places, tuple | dict) else [places])
             if place != -1

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.apps import apps
 from django.core.checks import CheckMessage, Error
+from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 
@@ -30,6 +31,8 @@ from django_plaxqueue.values import job_options, result_ids, scalars
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
 from django_plaxqueue.values.records import Record
 
+NOT_INSTALLED = "PlaxQueueBackend needs its app: add 'django_plaxqueue' to INSTALLED_APPS, and run migrate."
+
 
 class PlaxQueueBackend(ConfiguredBackend):
     """Tasks as jobs: an enqueue joins the caller's transaction, and `runqueueworker` runs it."""
@@ -39,6 +42,10 @@ class PlaxQueueBackend(ConfiguredBackend):
     supports_get_result = True
     supports_priority = True
 
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        super().__init__(alias, params)
+        self._task_options: dict[object, TaskOptions] = {}
+
     def check(self, **kwargs: Any) -> list[CheckMessage]:
         found: list[CheckMessage] = []
         where = f"TASKS[{self.alias!r}]"
@@ -47,8 +54,7 @@ class PlaxQueueBackend(ConfiguredBackend):
         except InvalidArgument as error:
             found.append(Error(f"{where}['OPTIONS']: {error}", id="plaxqueue.E010"))
         if not apps.is_installed("django_plaxqueue"):
-            hint = "Add 'django_plaxqueue' to INSTALLED_APPS, and run migrate."
-            found.append(Error(f"{where} needs an app that is not installed.", hint, id="plaxqueue.E011"))
+            found.append(Error(f"{where}: {NOT_INSTALLED}", id="plaxqueue.E011"))
         return found
 
     def validate_task(self, task: AnyTask) -> None:
@@ -135,7 +141,11 @@ class PlaxQueueBackend(ConfiguredBackend):
     def _accept(self, task: AnyTask) -> tuple[AnyTask, TaskOptions]:
         """The task, checked and naming this backend, with the options that the worker will use for it."""
         self.validate_task(task)
-        options = options_of(registry.declared[task.module_path])
+        if (options := self._task_options.get(task.func)) is None:
+            # Django runs check() only where something has imported the framework before its checks start.
+            if not apps.is_installed("django_plaxqueue"):
+                raise ImproperlyConfigured(NOT_INSTALLED)
+            options = self._task_options[task.func] = options_of(registry.declared[task.module_path])
         return task if task.backend == self.alias else task.using(backend=self.alias), options
 
     def _read(self, ids: list[int]) -> list[Record]:

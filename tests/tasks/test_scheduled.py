@@ -19,7 +19,7 @@ def test_a_scheduled_task_runs_with_its_arguments_and_options(db):
     [info] = list_schedules()
     job = get_queue("mail").get(info.last_job_id)
     assert (info.task, job.priority, job.dedupe_key, f"{job.slot:%T}") == (job.task, 9, "sync-7", "00:00:00")
-    assert sync_user.get_result(str(job.id)).return_value == "nightly"
+    assert sync_user.get_result(job.result_id).return_value == "nightly"
 
 
 @pytest.mark.parametrize(
