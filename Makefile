@@ -4,6 +4,9 @@ VENV ?= .venv
 JOBS ?= 2
 # Each corner is Python-Django-PostgreSQL.
 CORNERS ?= 3.11-5.2-14 3.12-6.0-15 3.13-5.2-16 3.14-6.0-17 3.15-6.1-18
+LOWEST_TESTS = tests/packages/test_wrappers.py tests/packages/test_connections.py tests/client/test_waiting.py \
+	tests/remote --ignore tests/remote/test_mcp.py --ignore tests/remote/test_manual.py tests/tasks \
+	tests/schedules/test_timing.py tests/worker/test_stopping.py
 
 export UV_PYTHON_DOWNLOADS = never
 # uv installs no bytecode, so with this set every process that a test starts would compile Django again.
@@ -13,7 +16,7 @@ BIN = "$(VENV)/bin"
 INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python $(if $(DJANGO),"django==$(DJANGO).*")
 FETCH = $(BIN)/python -m devtools.programs
 
-.PHONY: help demo test lint pytest bench chaos matrix actionlint uv install-demo install-test $(CORNERS)
+.PHONY: help demo test lint pytest bench chaos matrix lowest lowest-run actionlint uv install-demo install-test $(CORNERS)
 .NOTPARALLEL:
 
 help:
@@ -22,6 +25,7 @@ help:
 	@echo "make bench    benchmarks beside other queues"
 	@echo "make chaos    kill workers and PostgreSQL under load, then check that no job was lost"
 	@echo "make matrix   the tests on each supported Python, Django and PostgreSQL"
+	@echo "make lowest   the tests that lean on our dependencies, with the lowest version that we allow of each"
 
 demo: install-demo
 	@exec $(BIN)/python -m devtools.demo $(if $(DURATION),--duration "$(DURATION)") $(if $(PORT),--port "$(PORT)")
@@ -51,6 +55,17 @@ $(CORNERS): install-demo
 	@echo "Python $(call part,1), Django $(call part,2), PostgreSQL $(call part,3)"
 	@bin=$$($(FETCH) python $(call part,1)) && $(MAKE) --no-print-directory pytest VENV=.venvs/$@ \
 		PYTHON="$$bin/python" DJANGO=$(call part,2) PG_VERSION=$(call part,3) DATABASE_URL=
+
+# Twice, since the MCP SDK needs a later pydantic than the HTTP API does.
+lowest:
+	@$(MAKE) --no-print-directory lowest-run VENV=.venvs/lowest EXTRAS="tasks http metrics" TESTS="$(LOWEST_TESTS)"
+	@$(MAKE) --no-print-directory lowest-run VENV=.venvs/lowest EXTRAS=mcp TESTS=tests/remote/test_mcp.py
+
+lowest-run: uv
+	@$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct $(EXTRAS:%=--extra %) \
+		pyproject.toml > "$(VENV)/lowest.txt"
+	@$(INSTALL) --editable . --requirement "$(VENV)/lowest.txt" --group test
+	$(BIN)/pytest -n $(JOBS) -m "not slow" $(TESTS) $(ARGS)
 
 actionlint: install-demo
 	bin=$$($(FETCH) actionlint 1.7) && "$$bin/actionlint"
