@@ -4,7 +4,6 @@ An async view alone would cost each WSGI request an event loop, and a sync one w
 request a connection. So each route has both, and a path converter picks one.
 """
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,33 +13,19 @@ from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
 from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonResponse
-from django.urls import URLPattern, include, path, re_path, register_converter
+from django.urls import URLPattern, include, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
 from django_plaxqueue.client.twins import shared
 from django_plaxqueue.errors import NotFound
-from django_plaxqueue.remote.http import jobs, managing, metrics, primitives  # noqa: F401
+from django_plaxqueue.remote.http import converters, jobs, managing, metrics, primitives  # noqa: F401
 from django_plaxqueue.remote.http.api import Later, api, refuse, respond
 from django_plaxqueue.remote.outputs import Error
 from django_plaxqueue.store.db.connections import open_connections
 
 View = Callable[..., Any]
 
-
-class UnderAsgi:
-    """A path converter that matches the empty string, but only in an event loop."""
-
-    regex = ""
-
-    def to_python(self, value: str) -> str:
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            raise ValueError from None
-        return value
-
-    def to_url(self, value: str) -> str:
-        return value
+_ROUTES = [each for each in api.urls[0] if isinstance(each, URLPattern) and each.name != "api-root"]
 
 
 def _sync_view(plain: View) -> View:
@@ -102,14 +87,12 @@ def unknown(request: HttpRequest, **kwargs: Any) -> HttpResponse:
 
 
 def _patterns(make_view: Callable[[View], View]) -> list[URLPattern]:
-    routes = [each for each in api.urls[0] if isinstance(each, URLPattern) and each.name != "api-root"]
     return [
-        *(path(str(each.pattern), _exempt(make_view(each.callback)), name=each.name) for each in routes),
+        *(path(str(each.pattern), _exempt(make_view(each.callback)), name=each.name) for each in _ROUTES),
         path("openapi.json", _exempt(make_view(describe)), name="openapi"),
         # No wider, so that a site can have paths of its own under the same prefix.
         re_path(r"^primitives/", _exempt(make_view(unknown))),
     ]
 
 
-register_converter(UnderAsgi, "plaxqueue_asgi")
 urlpatterns = [path("<plaxqueue_asgi:asgi>", include(_patterns(_async_view))), *_patterns(_sync_view)]
