@@ -1,16 +1,14 @@
 """For a site's own tests: see what was sent, run what is due, and move time on without sleeping."""
 
-import inspect
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field
+from datetime import timedelta
 from itertools import count
 from typing import Any
 from unittest import mock
 
-from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.schedules import sync_schedules
 from django_plaxqueue.client.sending import Sending
@@ -22,10 +20,9 @@ from django_plaxqueue.store.jobs.insert import Row, Sent
 from django_plaxqueue.store.queries import read
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration
-from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
+from django_plaxqueue.values.messages import OPTIONS
 from django_plaxqueue.values.records import Record
-from django_plaxqueue.worker import executor
-from django_plaxqueue.worker.drain import Drained, drain
+from django_plaxqueue.worker.drain import Drained, run_due_jobs
 from django_plaxqueue.worker.handlers import discover
 
 __tracebackhide__ = __unittest = True  # A failed assertion points at the test, not at this file.
@@ -40,14 +37,13 @@ class SentJob:
     queue: str | None = None
     task: str | None = None
     topic: str | None = None
-    delay: timedelta | None = None
-    run_at: datetime | None = None
-    priority: int = 0
-    max_attempts: int | None = DEFAULT_MAX_ATTEMPTS
-    idempotency_key: str | None = None
-    dedupe_key: str | None = None
-    concurrency_key: str | None = None
-    meta: dict[str, Any] = field(default_factory=dict)
+    #: The options that were given. Each option of send() is also an attribute. A duration is a timedelta.
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in OPTIONS:
+            raise AttributeError(f"A sent job has no attribute {name!r}.")
+        return self.options.get(name, {} if OPTIONS[name].kind == "object" else OPTIONS[name].default)
 
     @property
     def args(self) -> list[Any] | None:
@@ -58,8 +54,13 @@ class SentJob:
         return self.body["kwargs"] if self.task else None
 
 
-_FIELDS = tuple(each.name for each in fields(SentJob))
-_PUBLISH = inspect.signature(Topics.publish)
+_ATTRIBUTES = ("id", "body", "queue", "task", "topic", "args", "kwargs", *OPTIONS)
+#: How an option of each kind is turned from its stored form into what a test compares.
+_SHOWN: dict[str, Callable[[Any], Any]] = {
+    "duration": lambda seconds: timedelta(seconds=seconds),
+    "time": scalars.site_time,
+    "object": json.loads,
+}
 
 
 class Outbox(list[SentJob]):
@@ -77,8 +78,8 @@ class Outbox(list[SentJob]):
     def _expect(self, times: int, **expected: Any) -> list[SentJob]:
         for name, value in expected.items():
             # Or a misspelt name would let times=0 pass.
-            scalars.choice(name, "An attribute to compare", (*_FIELDS, "args", "kwargs"))
-            if name == "delay" and isinstance(value, str | int | float):
+            scalars.choice(name, "An attribute to compare", _ATTRIBUTES)
+            if name in OPTIONS and OPTIONS[name].kind == "duration" and isinstance(value, str | int | float):
                 expected[name] = timedelta(seconds=durations.seconds(value, name))
             elif name == "args" and isinstance(value, tuple):
                 expected[name] = list(value)
@@ -101,29 +102,25 @@ def capture() -> Iterator[Outbox]:
     outbox, ids = Outbox(), count(1)
 
     def record(row: Row, **target: Any) -> Sent:
-        values = {name: value for name, value in row.items() if name in _FIELDS}
-        values |= {name: json.loads(row[name]) for name in ("body", "meta") if name in row}
-        if "delay" in row:
-            values["delay"] = timedelta(seconds=row["delay"])
-        if "run_at" in row:
-            values["run_at"] = scalars.site_time(row["run_at"])
-        job = SentJob(next(ids), **values | target)
+        options = {
+            name: _SHOWN.get(option.kind, lambda value: value)(row[name])
+            for name, option in OPTIONS.items()
+            if name in row
+        }
+        job = SentJob(next(ids), json.loads(row["body"]), task=row.get("task"), options=options, **target)
         outbox.append(job)
         return Sent(job.id)
 
     def send_rows(queue: Sending, rows: Sequence[Row]) -> list[Sent]:
         return [record(row, queue=queue.name) for row in rows]
 
-    def publish(topics: Topics, topic: str, body: Any, **options: Any) -> Published:
-        _PUBLISH.bind(topics, topic, body, **options)  # It has fewer options than a Message.
-        checker = Queue(Locator(), scalars.name(topic, "topic"))
-        record(checker.to_row(Message(body, **options)), topic=topic)
+    def publish_row(topics: Topics, topic: str, row: Row) -> Published:
+        record(row, topic=topic)
         return Published(0)
 
     with (
         mock.patch.object(Sending, "send_rows", send_rows),
-        mock.patch.object(Topics, "publish", publish),
-        mock.patch.object(Topics, "apublish", twin(publish)),
+        mock.patch.object(Topics, "publish_row", publish_row),
     ):
         yield outbox
 
@@ -137,11 +134,10 @@ def queued(using: str | None = None) -> Outbox:
 
 def run_due(*queues: str | Queue, using: str | None = None) -> Drained:
     """Like drain(), but the first exception of a handler or a task is raised, once the rest have run."""
-    with mock.patch.object(executor, "failure", wraps=executor.failure) as failure:
-        counts = drain(*queues, limit=None, using=using)
-    if failure.called:
-        _, _, error = failure.call_args_list[0].args
-        raise error
+    errors: list[BaseException] = []
+    counts = run_due_jobs(queues, durations.LONGEST, using, errors.append)
+    if errors:
+        raise errors[0]
     return counts
 
 
@@ -150,7 +146,7 @@ def advance(duration: Duration, using: str | None = None) -> None:
 
     It ages every job in the database, so it is for tests alone. Python's own clock does not move.
     """
-    seconds, using = durations.with_unit(duration, "duration"), write_alias(using)
+    seconds, using = durations.seconds(duration, "duration"), write_alias(using)
     discover()
     sync_schedules(using, partial=True)
     time_travel.advance(using, seconds)
@@ -162,5 +158,6 @@ aadvance = twin(advance)
 
 
 def _from_record(record: Record) -> SentJob:
-    values = {name: getattr(record, name) for name in _FIELDS if hasattr(record, name)}
-    return SentJob(**values, delay=record.run_at - record.created_at or None)
+    options = {name: getattr(record, name) for name in OPTIONS if hasattr(record, name)}
+    options["delay"] = record.run_at - record.created_at or None
+    return SentJob(record.id, record.body, record.queue, record.task, options=options)

@@ -10,6 +10,7 @@ from django.test import SimpleTestCase, TestCase, override_settings
 from django_plaxqueue import Message, drain, enqueue_many, get_primitive, get_queue, handler, schedule
 from django_plaxqueue.errors import InvalidArgument, LeaseExpired
 from django_plaxqueue.testing import advance, capture, queued, run_due
+from django_plaxqueue.values import result_ids
 from django_plaxqueue.worker import handlers
 from tests.schedules.conftest import fresh_process  # noqa: F401
 from tests.tasks.declared import echo
@@ -48,7 +49,8 @@ class CaptureTests(SimpleTestCase):
         results = [echo.enqueue(1, two=2), *enqueue_many(echo.using(queue_name="emails"), [[3], [4]])]
         self.tenant.topics.publish("opened", {"pr": 1}, priority=2)
         self.assertEqual(
-            [str(job.id) for job in self.outbox.assert_enqueued(echo, times=3)], [r.id for r in results]
+            [job.id for job in self.outbox.assert_enqueued(echo, times=3)],
+            [result_ids.split(r.id)[0] for r in results],
         )
         self.outbox.assert_enqueued(echo, args=(1,), kwargs={"two": 2}, queue="default")
         self.outbox.assert_published("opened", body={"pr": 1}, priority=2)

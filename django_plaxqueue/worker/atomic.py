@@ -1,82 +1,76 @@
 """A run with atomic=True: exactly once, for writes to the queue's database."""
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any
 
 from django.db import Error
 from django.db.transaction import atomic
 
-from django_plaxqueue.client.job import TOKEN
 from django_plaxqueue.client.settling import encode_result
 from django_plaxqueue.errors import ReceiptMismatch
 from django_plaxqueue.store.db.database import is_conflict
 from django_plaxqueue.store.jobs import leases
-from django_plaxqueue.store.jobs.claim import AT
 from django_plaxqueue.store.jobs.settle import Outcome, settle
-from django_plaxqueue.worker.desk import Desk, Jobs
-from django_plaxqueue.worker.handlers import ON_SUCCESS, Handler
-
-logger = logging.getLogger("django_plaxqueue")
-
-
-class NotTheHandlersFault(Exception):
-    """An atomic run could not begin or commit, and goes back free of charge."""
+from django_plaxqueue.worker.attempt import Run
+from django_plaxqueue.worker.failures import WorkerTrouble
+from django_plaxqueue.worker.handlers import ON_SUCCESS
+from django_plaxqueue.worker.progress import ProgressWriter
+from django_plaxqueue.worker.shared import State
 
 
-def run_atomically(desk: Desk, handler: Handler, jobs: Jobs, call: Callable[[], Any]) -> None:
+class RolledBack(Exception):
+    """The run could not commit, for a reason that is not its handler's. It goes back free of charge."""
+
+
+def run_atomically(run: Run, call: Callable[[], Any], progress: ProgressWriter) -> None:
     """The handler's writes and the ack commit together, or not at all."""
-    address, stage, started = jobs[0]._address, "beginning", monotonic()
+    address, action = run[0].route.address, ON_SUCCESS[run[0].handler.on_success]
+    stage, started = "beginning", monotonic()
     refused: list[Outcome] = []
     try:
-        places = leases.to_pin(address.using, [job.id for job in jobs])
+        places = leases.to_pin(address.using, [attempt.id for attempt in run])
         with atomic(address.using):
             if places:
-                pinned = leases.pin(address, places, [Outcome(job.id, job._row[TOKEN]) for job in jobs])
-                for job in jobs:
-                    job._pinned = job.id in pinned
+                pinned = leases.pin(address, places, [Outcome(each.id, each.token) for each in run])
+                for attempt in run:
+                    attempt.set_pinned(attempt.id in pinned)
             stage = "running"
             result = encode_result(call())
             stage = "committing"
-            left = [job for job in jobs if not job._settled]
-            for job in left:
-                job._flush_progress()
-            outcomes = [Outcome(job.id, job._row[TOKEN], monotonic() - started, result) for job in left]
+            if progress.postponed:
+                progress.flush(run)
+            seconds = monotonic() - started
+            outcomes = [Outcome(each.id, each.token, seconds, result) for each in run if not each.settled]
             if places:
                 leases.avoid_scans(address.using)
-            changed = settle(address, ON_SUCCESS[handler.on_success], outcomes)
+            changed = settle(address, action, outcomes)
             if refused := [outcome for outcome in outcomes if outcome.id not in changed]:
-                raise ReceiptMismatch(
-                    "The job was cancelled or lost its lease, so its writes are rolled back."
-                )
-            for job in left:
-                job._let_go()
-        desk.counts.update(done=len(left), settled=len(jobs) - len(left))
+                raise ReceiptMismatch("The job was cancelled or lost its lease.")
     except BaseException as error:
-        for job in jobs:
-            job._settled = False
-        if any(job._pinned for job in jobs):
-            # The row lock kept renewals out, and only a live lease takes the failure.
-            with suppress(Error):
-                leases.renew(address.using, jobs[0]._row[AT["worker"]], (), [job.id for job in jobs])
+        _after_rollback(run)
         if refused and "live" in leases.standing(address, refused).values():
             raise ReceiptMismatch(
                 "An atomic handler must settle its job through the job's own methods, such as job.ack()."
             ) from None
-        if stage == "beginning" and isinstance(error, Error) and not is_conflict(error):
-            logger.warning("Job %s could not begin its transaction, and goes back: %s", jobs[0].id, error)
-            sleep(0.5)
-            raise NotTheHandlersFault from error
-        if refused or (is_conflict(error) and (stage != "running" or _is_unserializable(error))):
-            raise NotTheHandlersFault from error
+        if refused or (is_conflict(error) and stage != "running"):
+            raise RolledBack from error
+        # Above read committed, two jobs' locks on the queue's own table can fail any statement of either.
+        if (stage == "beginning" and isinstance(error, Error)) or (is_conflict(error) and places):
+            raise WorkerTrouble from error
         raise
-    finally:
-        for job in jobs:
-            job._pinned = False
+    for attempt in run:
+        attempt.set_pinned(False)
+        attempt.end(action, Outcome(attempt.id, attempt.token), State.COMMITTED)
 
 
-def _is_unserializable(error: BaseException) -> bool:
-    """At serializable, two jobs' locks on the queue's own table can fail any statement of either."""
-    return bool(error.__cause__.diag.source_file == "predicate.c")  # type: ignore[union-attr]
+def _after_rollback(run: Run) -> None:
+    pinned = [(attempt.id, attempt.token) for attempt in run if attempt.pinned]
+    for attempt in run:
+        attempt.set_settled(False)
+        attempt.set_pinned(False)
+    if pinned:
+        # The row lock kept renewals out, and only a live lease takes the failure.
+        with suppress(Error):
+            leases.renew_claims(run[0].route.address.using, pinned, pinned)

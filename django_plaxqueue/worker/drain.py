@@ -2,38 +2,37 @@
 
 import threading
 import time
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 
-from asgiref.sync import async_to_sync
-from django.db import connections
-from django.db.transaction import atomic, set_rollback
+from django.db import connections, transaction
 from psycopg.pq import TransactionStatus
 
 from django_plaxqueue.client import schedules
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.receiving import require_no_transaction
-from django_plaxqueue.client.taking import UNSEEN_LEASE
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.errors import NotFound, Paused
+from django_plaxqueue.store import callbacks
 from django_plaxqueue.store.db.database import in_test, write_alias
-from django_plaxqueue.store.jobs import due
-from django_plaxqueue.store.jobs.claim import Request, claim
+from django_plaxqueue.store.jobs.leases import UNSEEN_LEASE
 from django_plaxqueue.store.statements import actor
-from django_plaxqueue.values import durations, scalars
+from django_plaxqueue.values import durations, job_options, scalars
 from django_plaxqueue.values.durations import Duration
-from django_plaxqueue.worker import board, chores
-from django_plaxqueue.worker.desk import Desk, Run
-from django_plaxqueue.worker.executor import run_async, run_sync
-from django_plaxqueue.worker.handlers import discover
-from django_plaxqueue.worker.hygiene import Hygiene
-from django_plaxqueue.worker.link import Link, Unreachable
+from django_plaxqueue.worker import maintenance, reporting
+from django_plaxqueue.worker.attempt import Run
+from django_plaxqueue.worker.completer import Completer
+from django_plaxqueue.worker.connection import Unreachable, WorkerConnection, transaction_status
+from django_plaxqueue.worker.executor import Executor
+from django_plaxqueue.worker.fetcher import Fetcher, Room
+from django_plaxqueue.worker.handler_connections import HandlerConnections
+from django_plaxqueue.worker.handlers import NOT_LOADED, discover
 from django_plaxqueue.worker.options import worker_name
 from django_plaxqueue.worker.renewal import TICK, Renewal
-from django_plaxqueue.worker.routes import EVERY, Route, Routes
+from django_plaxqueue.worker.routes import EVERY, Routes
+from django_plaxqueue.worker.shared import SharedAttempts
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,97 +51,118 @@ def drain(*queues: str | Queue, limit: Duration | None = "25s", using: str | Non
 
     It starts no job after `limit`. Due schedules fire first, and retention gets any time that is left.
     """
-    deadline = time.monotonic() + (
-        durations.LONGEST if limit is None else durations.with_unit(limit, "limit")
-    )
-    names = [scalars.name(queue, "queue") for queue in queues if not isinstance(queue, Queue)]
-    tasks = discover()
-    plans: defaultdict[str, list[Routes]] = defaultdict(list)
-    if names or not queues:
-        plans[write_alias(using)].append(Routes(write_alias(using), tasks, names))
-    for queue in queues:
-        if isinstance(queue, Queue):
-            alias, primitive = queue.locator.resolve()
-            plans[alias].append(Routes(alias, tasks, [queue.name], EVERY, str(primitive)))
-    for alias, plan in plans.items():
-        require_no_transaction(alias, "drain()")
-        for routes in plan:
-            if routes.queues:
-                routes.require_work()
-
-    desk = Desk(board.Board(bytearray(board.size(scalars.MAX_BATCH))), tasks, patient=True)
-    with closing(desk):
-        for alias, plan in plans.items():
-            schedules.sync_schedules(alias, partial=True)
-            schedules.run_due(alias)
-            _drain(alias, plan, desk, deadline)
-            for _ in chores.tidy(alias):
-                if time.monotonic() > deadline:
-                    break
-    return Drained(**desk.counts)
+    seconds = durations.LONGEST if limit is None else durations.seconds(limit, "limit")
+    return run_due_jobs(queues, seconds, using)
 
 
 adrain = twin(drain)
 
 
-def _drain(using: str, plan: list[Routes], desk: Desk, deadline: float) -> None:
-    name, ran = worker_name(), True
-    with _renewing(Renewal(using, name, desk.board)):
-        while ran and time.monotonic() < deadline:
-            lanes = [lane for lane in due.lanes(using, 0) if lane.wait <= 0]
-            turns = deque(
-                dict.fromkeys(route for lane in lanes for routes in plan for route in routes.of(lane))
-            )
-            # Look again now and then, so that a long queue does not hide one that has just come due.
-            ran, until = False, min(deadline, time.monotonic() + 1)
-            while turns and time.monotonic() < (until if ran else deadline):
-                route = turns.popleft()
-                if _run_one(desk, route, name):
-                    ran = True
-                    turns.append(route)
+def run_due_jobs(
+    queues: Sequence[str | Queue],
+    seconds: float,
+    using: str | None,
+    on_error: Callable[[BaseException], None] = lambda error: None,
+) -> Drained:
+    """`on_error` is called with each exception of a job."""
+    deadline, counts = time.monotonic() + seconds, Counter[str]()
+    for alias, routes in _routes(queues, using).items():
+        schedules.sync_schedules(alias, partial=True)
+        while schedules.run_due(alias) == 0 and time.monotonic() < deadline:
+            pass
+        counts += copy_context().run(_drain, routes, deadline, on_error)
+        for _ in maintenance.upkeep(alias):
+            if time.monotonic() > deadline:
+                break
+    return Drained(**counts)
 
 
-def _run_one(desk: Desk, route: Route, worker: str) -> bool:
-    using, count = route.address.using, (route.handler and route.handler.batch) or 1
+def _routes(queues: Sequence[str | Queue], using: str | None) -> dict[str, list[Routes]]:
+    """By database alias."""
+    names = [scalars.name(queue, "queue") for queue in queues if not isinstance(queue, Queue)]
+    tasks = discover()
+    found: defaultdict[str, list[Routes]] = defaultdict(list)
+    if names or not queues:
+        found[write_alias(using)].append(Routes(write_alias(using), tasks, names))
+    for queue in queues:
+        if isinstance(queue, Queue):
+            alias, primitive = queue.locator.resolve()
+            found[alias].append(Routes(alias, tasks, [queue.name], EVERY, str(primitive)))
+    for alias, some in found.items():
+        require_no_transaction(alias, "drain()")
+        for routes in some:
+            if routes.queues:
+                routes.require_work()
+    return found
+
+
+def _drain(routes: list[Routes], deadline: float, on_error: Callable[[BaseException], None]) -> Counter[str]:
+    using, name, shared = routes[0].using, worker_name(), SharedAttempts.private(scalars.MAX_BATCH)
+    callbacks.runner.set(reporting.call_safely)
+
+    def failed(error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        on_error(error)
+
+    executor = Executor(routes[0].tasks, failed)
     # No other connection can see a test's jobs, so none could renew them.
-    lease = UNSEEN_LEASE if in_test(using) else route.lease
-    claimed_at = time.monotonic()
-    try:
-        rows = claim(route.address, Request(count, lease, route.handler is None, worker, busy=False)).rows
-    except (Paused, NotFound):
-        return False
-    runs = deque(desk.take_in(route, rows, claimed_at))
+    fetcher = Fetcher(routes, name, shared, ahead=False, lease=UNSEEN_LEASE if in_test(using) else None)
+    completer = Completer(shared, executor.progress, fetcher.stored, wait_for_locks=True)
+    ran_since_poll = False
+    with _renewing(Renewal(using, shared)), closing(executor.progress), job_options.lifted():
+        while time.monotonic() < deadline:
+            if runs := fetcher.fetch(Room(places=1, free=1, waiting=0)):
+                _run_all(deque(runs), executor, completer, name)
+                ran_since_poll = True
+            elif runs is None and not ran_since_poll:
+                break
+            elif runs is None:
+                fetcher.poll_at, ran_since_poll = 0.0, False
+    return completer.counts
+
+
+def _run_all(runs: deque[Run], executor: Executor, completer: Completer, name: str) -> None:
     try:
         while runs:
-            with _protected(using):
-                copy_context().run(_run, desk, runs.popleft(), worker)
+            completer.add(run := runs.popleft())
+            with _protecting_test(run[0].route.address.using):
+                copy_context().run(_run, run, executor, name)
     finally:
-        desk.give_back(runs)
-        while desk.endings:
-            desk.store()
-    return bool(rows)
+        for run in runs:
+            for attempt in run:
+                attempt.give_back()
+            completer.add(run)
+        while completer.ended:
+            completer.store()
 
 
-def _run(desk: Desk, run: Run, worker: str) -> None:
-    actor.set(f"worker:{worker}")
-    if run[0].is_async:
-        async_to_sync(run_async)(desk, *run, Hygiene())
-    else:
-        run_sync(desk, *run, Hygiene().after)
+def _run(run: Run, executor: Executor, name: str) -> None:
+    actor.set(f"worker:{name}")
+    for attempt in run:
+        attempt.give_back()  # What becomes of it if the caller is interrupted before the job ends.
+    if run[0].handler is not NOT_LOADED or executor.load_task(run[0]):
+        own = HandlerConnections()
+        executor.run_here(run, own, own.refuse_open_transaction)
 
 
 @contextmanager
-def _protected(using: str) -> Iterator[None]:
+def _protecting_test(using: str) -> Iterator[None]:
     """In a TestCase, keep a handler's failed query from breaking the test's transaction."""
     if not in_test(using):
         yield
         return
-    block = atomic(using)
-    block._from_testcase = True  # type: ignore[attr-defined]
-    with block:
+    savepoint = transaction.savepoint(using)
+    try:
         yield
-        if connections[using].connection.info.transaction_status == TransactionStatus.INERROR:
-            set_rollback(True, using)
+    finally:
+        if (
+            transaction.get_rollback(using)
+            or transaction_status(connections[using]) == TransactionStatus.INERROR
+        ):
+            transaction.set_rollback(False, using)
+            transaction.savepoint_rollback(savepoint, using)
+        transaction.savepoint_commit(savepoint, using)
 
 
 @contextmanager
@@ -150,11 +170,11 @@ def _renewing(renewal: Renewal) -> Iterator[None]:
     over = threading.Event()
 
     def renew() -> None:
-        with closing(Link(renewal.using)) as link:
+        with closing(WorkerConnection(renewal.using)) as connection:
             while not over.wait(TICK):
                 if renewal.needed():
                     with suppress(Unreachable):
-                        link.call(renewal.run)
+                        connection.call(renewal.run)
 
     thread = threading.Thread(target=renew, name="plaxqueue-renewal", daemon=True)
     if not in_test(renewal.using):

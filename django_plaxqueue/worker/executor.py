@@ -1,128 +1,180 @@
-"""One run of a handler, from its call to its outcome. The worker and drain() share it."""
+"""One run of a handler, from its call to its outcome. Threads, isolated processes and drain() share it."""
 
 import asyncio
 import inspect
-import logging
-import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from time import monotonic
+from types import FrameType
 from typing import Any
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync
 
-from django_plaxqueue.client.job import ID, TOKEN
-from django_plaxqueue.client.settling import describe, encode_result
-from django_plaxqueue.store.jobs.claim import AT, Row
-from django_plaxqueue.store.jobs.settle import Action, Outcome
-from django_plaxqueue.values import durations
-from django_plaxqueue.worker.atomic import NotTheHandlersFault, run_atomically
-from django_plaxqueue.worker.board import ENDED, SUCCEEDED, WAITING
-from django_plaxqueue.worker.desk import Desk, Jobs
-from django_plaxqueue.worker.handlers import ON_SUCCESS, Handler
-from django_plaxqueue.worker.hygiene import Hygiene
-from django_plaxqueue.worker.job import running
+from django_plaxqueue import conf
+from django_plaxqueue.client.settling import encode_result
+from django_plaxqueue.store.jobs.claim import AT
+from django_plaxqueue.store.jobs.settle import Outcome
+from django_plaxqueue.values.records import UNKNOWN_TASK
+from django_plaxqueue.values.scalars import storable
+from django_plaxqueue.worker import reporting, timeouts
+from django_plaxqueue.worker.atomic import RolledBack, run_atomically
+from django_plaxqueue.worker.attempt import Attempt, Run
+from django_plaxqueue.worker.failures import failure, timed_out
+from django_plaxqueue.worker.handler_connections import HandlerConnections
+from django_plaxqueue.worker.handlers import Handler, TaskSource
+from django_plaxqueue.worker.job import RunningJob, running
+from django_plaxqueue.worker.progress import ProgressWriter
 
-logger = logging.getLogger("django_plaxqueue")
-
-#: An async handler is cancelled at its timeout. If it runs this much longer, it is killed.
-ASYNC_MARGIN = 2.0
-_RUNNERS = ("django_plaxqueue.worker.", "django_plaxqueue.backend.")
+#: How long a task that this worker does not know stays out of its way.
+UNKNOWN_DELAY = 10.0
+_OWN_MODULES = ("django_plaxqueue.worker.", "django_plaxqueue.backend.")
 
 
-def run_sync(desk: Desk, handler: Handler, jobs: Jobs, check: Callable[[], None]) -> None:
-    """`check` raises if the handler left a transaction open."""
-    started = _start(desk, jobs, handler.timeout)
-    running.set(jobs[0])
-    try:
-        try:
-            if handler.codec and not (jobs := _decoded(desk, handler, jobs)):
-                return
-            if handler.atomic:
-                with _middleware(desk, jobs):
-                    run_atomically(desk, handler, jobs, partial(_call, handler, jobs))
-            elif desk.around:
-                with _middleware(desk, jobs):
-                    result = _call(handler, jobs)
-            else:
-                result = _call(handler, jobs)
-        finally:
-            check()
-    except NotTheHandlersFault:
-        for job in jobs:
-            desk.board.state[job._slot] = WAITING
-        desk.give_back([(handler, jobs)])
-    except BaseException as error:
-        _fail(desk, handler, jobs, error, started)
-        if isinstance(error, KeyboardInterrupt) and desk.patient:
-            raise
-    else:
-        if handler.atomic:
-            for job in jobs:
-                desk.board.state[job._slot] = ENDED
-                desk.end(job, None)
+class Executor:
+    """Each of its runs leaves every attempt ended, whatever the handler does."""
+
+    def __init__(self, tasks: TaskSource | None, on_error: Callable[[BaseException], None] | None = None):
+        self.progress = ProgressWriter()
+        self._tasks, self._on_error = tasks, on_error
+        self._around = [each.around for each in conf.settings().middleware if hasattr(each, "around")]
+
+    def load_task(self, attempt: Attempt) -> bool:
+        """Give an attempt its task's handler, or else end it, for a worker with newer code to run."""
+        name = attempt.row[AT["task"]]
+        if self._tasks and (handler := self._tasks.handler(name)):
+            attempt.assign(handler)
+            return True
+        error = storable(f"No task is declared as {name!r}. Is this worker's code out of date?")
+        extra = {"task": name, "queue": attempt.route.address.queue}
+        reporting.warn_now_and_then("%s Its jobs are given back.", error, key=name, extra=extra)
+        fields: dict[str, Any] = {"delay": UNKNOWN_DELAY, "error": error, "error_type": UNKNOWN_TASK}
+        attempt.end("snooze", Outcome(attempt.id, attempt.token, **fields))
+        return False
+
+    def run_here(
+        self,
+        run: Run,
+        connections: HandlerConnections,
+        finish: Callable[[], None],
+        on_timeout: Callable[[FrameType | None], None] = lambda frame: None,
+    ) -> None:
+        """Run a handler of either kind in the calling thread, with its timeout if that can be raised."""
+        handler = run[0].handler
+        if handler.is_async:
+            async_to_sync(self.run_async)(run)
+            try:
+                finish()
+            except Exception as error:
+                self._fail(run, error, monotonic())
+        elif handler.timeout and timeouts.can_interrupt():
+            self.run_sync(run, finish, timeouts.time_limit(handler, connections, on_timeout))
         else:
-            _succeed(desk, handler, jobs, result, started)
+            self.run_sync(run, finish)
 
-
-async def run_async(desk: Desk, handler: Handler, jobs: Jobs, hygiene: Hygiene) -> None:
-    started = _start(desk, jobs, handler.timeout and handler.timeout + ASYNC_MARGIN)
-    token = running.set(jobs[0])
-    try:
-        if handler.codec and not (jobs := _decoded(desk, handler, jobs)):
-            return
-        argument = list(jobs) if handler.batch else jobs[0]
+    def run_sync(
+        self, run: Run, finish: Callable[[], None], time_limit: AbstractContextManager[None] | None = None
+    ) -> None:
+        """`finish` raises if the handler left a transaction open."""
+        handler, started = run[0].handler, monotonic()
+        jobs = self._start(run, started)
         try:
-            if desk.around or handler.timeout:
-                with _middleware(desk, jobs):
-                    result = await _in_time(handler, argument)
+            try:
+                if handler.codec and not (run := self._decoded(jobs)):
+                    return
+                running.set(jobs[0])
+                if handler.atomic or time_limit or self._around:
+                    result = self._call_wrapped(run, jobs, time_limit)
+                else:
+                    result = _call(handler, jobs)
+            finally:
+                finish()
+        except RolledBack:
+            for attempt in run:
+                attempt.give_back()
+        except BaseException as error:
+            self._fail(run, error, started)
+        else:
+            if not handler.atomic:
+                _succeed(run, result, started)
+
+    async def run_async(
+        self, run: Run, on_stop: Callable[[RunningJob], Awaitable[None]] | None = None
+    ) -> None:
+        """`on_stop` is awaited when a run is timed out or cancelled, before it counts as ended."""
+        handler, started = run[0].handler, monotonic()
+        jobs = self._start(run, started)
+        if handler.codec and not (run := self._decoded(jobs)):
+            return
+        argument, previous = list(jobs) if handler.batch else jobs[0], running.set(jobs[0])
+        try:
+            if handler.timeout or self._around:
+                with self._middleware(jobs[0]):
+                    result = await _await_in_time(handler, argument)
             else:
                 result = await handler.function(argument)
+        except BaseException as error:
+            if on_stop and (run[0].revoked or run[0].has_timed_out(monotonic())):
+                await on_stop(jobs[0])
+            self._fail(run, error, started)
+        else:
+            _succeed(run, result, started)
         finally:
-            # Left open, it would swallow the writes of every later async job.
-            if hygiene.in_transaction():
-                await sync_to_async(hygiene.after)()
-    except BaseException as error:
-        _fail(desk, handler, jobs, error, started)
-    else:
-        _succeed(desk, handler, jobs, result, started)
-    finally:
-        running.reset(token)
+            running.reset(previous)
+
+    def _start(self, run: Run, now: float) -> list[RunningJob]:
+        jobs = []
+        for attempt in run:
+            attempt.start(now)
+            jobs.append(RunningJob(attempt, self.progress))
+        return jobs
+
+    def _call_wrapped(
+        self, run: Run, jobs: list[RunningJob], time_limit: AbstractContextManager[None] | None
+    ) -> Any:
+        handler = run[0].handler
+
+        def call() -> Any:
+            # Around the handler alone: a timeout during the commit would leave its outcome unknown.
+            with time_limit or ExitStack():
+                return _call(handler, jobs)
+
+        with self._middleware(jobs[0]):
+            return run_atomically(run, call, self.progress) if handler.atomic else call()
+
+    @contextmanager
+    def _middleware(self, job: RunningJob) -> Iterator[None]:
+        """Middleware sees a handler's exception but cannot swallow it: the job would pass for done."""
+        raised = None
+        with ExitStack() as stack:
+            for around in self._around:
+                stack.enter_context(around(job))
+            try:
+                yield
+            except BaseException as error:
+                raised = error
+                raise
+        if raised:
+            raise raised
+
+    def _decoded(self, jobs: list[RunningJob]) -> Run:
+        """Fail each job whose body will not decode, and take it off the list. Return the rest."""
+        for job in list(jobs):
+            if (error := job._decoding_error()) is not None:
+                jobs.remove(job)
+                self._fail((job.this_attempt,), error, monotonic())
+        return tuple(job.this_attempt for job in jobs)
+
+    def _fail(self, run: Run, error: BaseException, started: float) -> None:
+        _trim_traceback(error)
+        for attempt in run:
+            action, outcome = failure(attempt.route.address.using, attempt.handler, attempt.row, error)
+            outcome.seconds = monotonic() - started
+            attempt.end(action, outcome)
+        if self._on_error:
+            self._on_error(error)
 
 
-def timed_out(handler: Handler | None) -> TimeoutError:
-    return TimeoutError(f"The job ran past its timeout{f' of {handler.timeout:g}s' if handler else ''}.")
-
-
-def failure(handler: Handler | None, row: Row, error: BaseException) -> tuple[Action, Outcome]:
-    """What becomes of a job whose run raised."""
-    outcome = Outcome(row[ID], row[TOKEN], **describe(error))
-    attempts, most = row[AT["attempts"]], row[AT["max_attempts"]]
-    if most is not None and attempts >= most:
-        return "dead_letter", outcome
-    if handler is None:
-        return "retry", outcome
-    if not isinstance(error, handler.retry_on) or (
-        handler.retries is not None and attempts - row[AT["lost"]] > handler.retries
-    ):
-        return "dead_letter", outcome
-    if handler.backoff:
-        try:
-            outcome.delay = durations.with_unit(handler.backoff(attempts), "The delay from backoff")
-        except Exception:
-            logger.exception("The backoff of job %s failed, so it gets the default one.", outcome.id)
-    return "retry", outcome
-
-
-def _start(desk: Desk, jobs: Jobs, timeout: float | None) -> float:
-    now = monotonic()
-    for job in jobs:
-        desk.board.state[job._slot] = now + timeout if timeout else math.inf
-    return now
-
-
-def _call(handler: Handler, jobs: Jobs) -> Any:
+def _call(handler: Handler, jobs: list[RunningJob]) -> Any:
     result = handler.function(list(jobs) if handler.batch else jobs[0])
     if result is not None and inspect.iscoroutine(result):
         result.close()
@@ -130,7 +182,7 @@ def _call(handler: Handler, jobs: Jobs) -> Any:
     return result
 
 
-async def _in_time(handler: Handler, argument: Any) -> Any:
+async def _await_in_time(handler: Handler, argument: Any) -> Any:
     try:
         async with asyncio.timeout(handler.timeout) as limit:
             return await handler.function(argument)
@@ -140,55 +192,15 @@ async def _in_time(handler: Handler, argument: Any) -> Any:
         raise
 
 
-def _decoded(desk: Desk, handler: Handler, jobs: Jobs) -> Jobs:
-    """A body that will not decode fails that job alone."""
-    good = []
-    for job in jobs:
-        if (error := job._decoding_error()) is None:
-            good.append(job)
-        else:
-            _fail(desk, handler, (job,), error, monotonic())
-    return tuple(good)
+def _succeed(run: Run, result: Any, started: float) -> None:
+    text, seconds = None if result is None else encode_result(result), monotonic() - started
+    for attempt in run:
+        attempt.succeed(seconds, text)
 
 
-@contextmanager
-def _middleware(desk: Desk, jobs: Jobs) -> Iterator[None]:
-    """Middleware sees a handler's exception but cannot swallow it: the job would pass for done."""
-    raised = None
-    with ExitStack() as stack:
-        for around in desk.around:
-            stack.enter_context(around(jobs[0]))
-        try:
-            yield
-        except BaseException as error:
-            raised = error
-            raise
-    if raised:
-        raise raised
-
-
-def _succeed(desk: Desk, handler: Handler, jobs: Jobs, result: Any, started: float) -> None:
-    action, seconds = ON_SUCCESS[handler.on_success], monotonic() - started
-    text = None if result is None else encode_result(result)
-    state = SUCCEEDED if text is None else ENDED
-    for job in jobs:
-        desk.board.state[job._slot] = state
-        desk.endings.append((job, action, Outcome(job._row[ID], job._row[TOKEN], seconds, text)))
-    desk.bell.ring()
-
-
-def _trim(error: BaseException) -> None:
-    """Start the traceback at the site's code. Our frames above it say nothing, and are slow to format."""
+def _trim_traceback(error: BaseException) -> None:
+    """Start it at the site's code. Our frames above that say nothing, and are slow to format."""
     frames = error.__traceback__
-    while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(_RUNNERS):
+    while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(_OWN_MODULES):
         frames = frames.tb_next
     BaseException.with_traceback(error, frames or error.__traceback__)
-
-
-def _fail(desk: Desk, handler: Handler, jobs: Jobs, error: BaseException, started: float) -> None:
-    _trim(error)
-    for job in jobs:
-        desk.board.state[job._slot] = ENDED
-        action, outcome = failure(handler, job._row, error)
-        outcome.seconds = monotonic() - started
-        desk.end(job, action, outcome)

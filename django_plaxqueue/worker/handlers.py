@@ -1,16 +1,15 @@
 """Declaring handlers, and finding them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any, Protocol, TypeVar
 
 from asgiref.sync import iscoroutinefunction
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.utils.module_loading import autodiscover_modules, import_string
+from django.utils.module_loading import import_string
 
-from django_plaxqueue import conf
+from django_plaxqueue.client import declarations
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.queue import Queue, get_queue
 from django_plaxqueue.errors import InvalidArgument
@@ -52,11 +51,18 @@ class Handler:
             raise InvalidArgument("atomic=True needs a sync function: Django has no async transactions.")
 
 
+#: Stands in for a task's handler until its module has been imported, which a claiming thread must not do.
+NOT_LOADED = Handler(print)
+
+
 class TaskSource(Protocol):
     """What a Tasks backend gives the worker."""
 
     @property
     def queues(self) -> Collection[str]: ...
+
+    @property
+    def loaded(self) -> Mapping[str, Handler]: ...
 
     def handler(self, name: str) -> Handler | None: ...
 
@@ -66,7 +72,7 @@ registry: dict[str, list[Handler]] = {}
 
 
 def lease_seconds(value: object) -> float:
-    seconds = durations.positive(value, "lease")
+    seconds = durations.seconds(value, "lease", positive=True)
     if seconds < SHORTEST_LEASE:
         raise InvalidArgument(f"lease must be at least {SHORTEST_LEASE * 1000:g}ms, to be renewed in time.")
     return seconds
@@ -80,7 +86,7 @@ def options(
         raise InvalidArgument("backoff must be a function from the attempt's number to a duration.")
     return {
         "lease": None if lease is None else lease_seconds(lease),
-        "timeout": None if timeout is None else durations.positive(timeout, "timeout"),
+        "timeout": None if timeout is None else durations.seconds(timeout, "timeout", positive=True),
         "backoff": backoff,
         "atomic": scalars.flag(atomic, "atomic"),
     }
@@ -119,9 +125,7 @@ def handler(
 
 def discover() -> TaskSource | None:
     """Import the modules that declare handlers, and return the site's tasks if it has our backend."""
-    autodiscover_modules("queues")
-    for module in conf.settings().imports:
-        import_module(module)
+    declarations.load()
     for params in getattr(settings, "TASKS", {}).values():
         if source := getattr(import_string(params["BACKEND"]), "task_source", None):
             return source()  # type: ignore[no-any-return]

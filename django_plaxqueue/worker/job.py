@@ -1,17 +1,13 @@
-"""A job while a worker or drain() has it."""
+"""What a handler sees of its attempt."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
-from django_plaxqueue.client.job import ReceivedJob
+from django_plaxqueue.client.job import PROGRESS_EVERY, ReceivedJob
 from django_plaxqueue.client.settling import Settling
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store.jobs.claim import Row
-from django_plaxqueue.worker.routes import Route
-
-if TYPE_CHECKING:
-    from django_plaxqueue.worker.desk import Desk
+from django_plaxqueue.worker.attempt import Attempt
+from django_plaxqueue.worker.progress import ProgressWriter
 
 running: ContextVar["RunningJob | None"] = ContextVar("plaxqueue_job", default=None)
 
@@ -22,41 +18,36 @@ def current_job() -> ReceivedJob | None:
 
 
 class RunningJob(ReceivedJob):
-    #: The handler has settled it.
-    _settled = False
-    #: It has left the board, and its slot may be another job's.
-    _over = False
-    #: An atomic handler's transaction has its row locked.
-    _pinned = False
-
-    def __init__(self, desk: "Desk", route: Route, row: Row, slot: int) -> None:
-        self._desk, self._route, self._row, self._slot = desk, route, row, slot
-        self._address, self._codec = route.address, route.handler.codec if route.handler else None
+    def __init__(self, attempt: Attempt, writer: ProgressWriter) -> None:
+        #: For this package's own use.
+        self.this_attempt, self._writer = attempt, writer
+        self._address, self._row, self._codec = attempt.route.address, attempt.row, attempt.handler.codec
 
     @property
     def stopping(self) -> bool:
-        return self._desk.stopping or (not self._over and self._desk.board.is_revoked(self._slot))
+        return bool(self.this_attempt.shared.stopping) or self.this_attempt.revoked
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         super().progress(done, total, message)
         if self._progress:
-            self._desk.behind_on_progress.add(self)
+            self._writer.postpone(self.this_attempt, self._progress_at + PROGRESS_EVERY, self._flush_progress)
 
     aprogress = twin(progress)  # type: ignore[arg-type]
 
     def _settle(self, call: Callable[[Settling], None]) -> None:
-        super()._settle(call)
-        self._let_go()
-
-    def _let_go(self) -> None:
-        self._settled = True
-        if not self._over:
-            self._desk.board.let_go(self._slot)
+        # Marked first, or the supervisor could see the job gone and take that for a cancel.
+        attempt, before = self.this_attempt, self.this_attempt.settled
+        self._flush_progress()
+        attempt.set_settled(True)
+        try:
+            call(self._queue())
+        except BaseException:
+            attempt.set_settled(before)
+            raise
 
     def _touch(self, call: Callable[[Settling], None]) -> None:
-        # In the handler's transaction the write would be unseen, and would lock the row until the end.
         queue = self._queue()
-        if self._pinned or self._settled:
-            call(queue)
+        if self.this_attempt.pinned or self.this_attempt.settled:
+            call(queue)  # The handler's transaction has the row locked, so no other could write to it.
         else:
-            self._desk.outside_transaction(self._address.using, lambda: call(queue))
+            self._writer.outside_transaction(self._address.using, lambda: call(queue))

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from secrets import token_hex
 
 from django_plaxqueue.worker.handlers import discover
+from django_plaxqueue.worker.launch import Launcher
 from django_plaxqueue.worker.routes import DEFAULT_LEASE, Routes
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
     using: str
+    launcher: Launcher
     queues: tuple[str, ...] = ()
     group: str | None = None
     primitive: str | None = None
@@ -25,6 +27,8 @@ class Options:
     #: In bytes.
     max_memory: int | None = None
     verbosity: int = 1
+    #: With --reload: the file to which each process adds the paths of the modules that it has loaded.
+    module_list: str | None = None
 
     def routes(self) -> Routes:
         return Routes(self.using, discover(), self.queues, self.group, self.primitive, self.lease)
@@ -32,7 +36,7 @@ class Options:
     def set_up_logging(self) -> None:
         """Log to standard error, unless the site has a handler for it."""
         logger = logging.getLogger("django_plaxqueue")
-        # In a child it is older than the site's LOGGING, which by default disables such loggers.
+        # By default, LOGGING disables the loggers that exist before it is applied.
         logger.disabled = False
         if not logger.hasHandlers():
             handler = logging.StreamHandler()

@@ -1,51 +1,49 @@
-"""Renewing the leases on a board, and marking the jobs that are no longer its child's."""
+"""Renewing the leases of a table of attempts, and revoking the attempts whose jobs are no longer theirs."""
 
-import math
 import time
 
+from django_plaxqueue import conf
 from django_plaxqueue.store.jobs import leases
-from django_plaxqueue.worker.board import WAITING, Board
+from django_plaxqueue.worker.shared import RUNNING, Entry, SharedAttempts
 
-#: How often to look at a board.
+#: How often to look at the table.
 TICK = 0.05
 #: How soon a running job learns that it was cancelled.
 CHECK_EVERY = 0.5
 
 
 class Renewal:
-    def __init__(self, using: str, worker: str, board: Board) -> None:
-        self.using, self.worker, self.board = using, worker, board
-        self.checked_at = 0.0
-        #: By job id and time of claim.
-        self.renewed_at: dict[tuple[int, float], float] = {}
-        self.slots: dict[tuple[int, float], int] = {}
-        self.due: list[int] = []
+    def __init__(self, using: str, shared: SharedAttempts) -> None:
+        self.using, self._shared = using, shared
+        self._checked_at = 0.0
+        #: By serial number.
+        self._renewed_at: dict[int, float] = {}
+        self._entries: list[Entry] = []
+        self._due: list[Entry] = []
 
     def needed(self) -> bool:
-        """Look at the board, and return whether to call run(). Quick jobs never need it."""
-        board, now = self.board, time.monotonic()
-        self.slots, self.due, check = {}, [], False
-        for slot, id in board.jobs():
-            claimed_at = board.claimed_at[slot]
-            if claimed_at == math.inf or now - claimed_at < TICK or board.is_revoked(slot):
-                continue
-            if board.ids[slot] != id:
-                continue  # The slot has just changed hands, so the time may be another job's.
-            self.slots[id, claimed_at] = slot
-            if now > self.renewed_at.get((id, claimed_at), claimed_at) + board.lease[slot] / 3:
-                self.due.append(id)
-            check |= board.state[slot] > WAITING and now > max(claimed_at, self.checked_at) + CHECK_EVERY
-        return check or bool(self.due)
+        """Look at the table, and return whether to call run(). Quick jobs never need it."""
+        now = time.monotonic()
+        self._entries = list(self._shared.entries(claimed_before=now - TICK))
+        self._due = [each for each in self._entries if now > self._last_renewal(each) + each.lease / 3]
+        return bool(self._due) or any(
+            each.state in RUNNING and now > max(each.claimed_at, self._checked_at) + CHECK_EVERY
+            for each in self._entries
+        )
 
     def run(self) -> None:
-        self.checked_at = now = time.monotonic()
-        found = leases.renew(self.using, self.worker, [id for id, _ in self.slots], self.due)
-        renewed, lost = map(set, found)
-        self.renewed_at = {
-            job: now if job[0] in renewed else self.renewed_at.get(job, job[1]) for job in self.slots
+        self._checked_at = now = time.monotonic()
+        held, due = ([(each.id, each.token) for each in some] for some in (self._entries, self._due))
+        renewed, lost = leases.renew_claims(self.using, held, due)
+        # One that is neither was locked, and is tried again at the next tick.
+        over = renewed | (lost & set(due))
+        self._renewed_at = {
+            each.serial: now if (each.id, each.token) in over else self._last_renewal(each)
+            for each in self._entries
         }
-        # The child may have lost a job and claimed it again. Only the latest claim is then live.
-        latest = dict(sorted(self.slots))
-        for (id, claimed_at), slot in self.slots.items():
-            if id in lost or claimed_at < latest[id]:
-                self.board.revoked[slot] = claimed_at
+        for each in self._entries:
+            if (each.id, each.token) in lost:
+                self._shared.revoke(each, stop_by=now + conf.settings().cancel_grace)
+
+    def _last_renewal(self, entry: Entry) -> float:
+        return self._renewed_at.get(entry.serial, entry.claimed_at)

@@ -10,6 +10,7 @@ from django_plaxqueue.store.db.database import models, table
 from django_plaxqueue.store.jobs.due import Due
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
+from django_plaxqueue.worker.estimate import RuntimeEstimate
 from django_plaxqueue.worker.handlers import Handler, TaskSource, registry
 
 EVERY = "*"
@@ -17,8 +18,8 @@ DEFAULT_LEASE = 30.0
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
-    """A primitive."""
+class PrimitiveName:
+    """A primitive's id, with the names that handlers and flags know it by."""
 
     id: UUID = DEFAULT_PRIMITIVE
     group: str = DEFAULT_NAME
@@ -30,37 +31,15 @@ class Place:
         )
 
 
-@dataclass(slots=True)
-class Pace:
-    """How long a queue's runs have been taking."""
-
-    #: Shared by the queues that have the same function, and set by whichever of them ran last.
-    kin: "Pace | None" = None
-    seconds: float | None = None
-
-    @property
-    def expected(self) -> float | None:
-        return self.kin.seconds if self.seconds is None and self.kin else self.seconds
-
-    def forget(self) -> None:
-        self.kin = self.seconds = None
-
-    def add(self, seconds: float) -> None:
-        # Quick to rise and slow to fall: too small a prefetch only costs speed.
-        known = self.seconds or seconds
-        self.seconds = known + (seconds - known) * (0.25 if seconds > known else 0.1)
-        if self.kin:
-            self.kin.seconds = self.seconds
-
-
 @dataclass(eq=False, slots=True)
 class Route:
     """The plain jobs of one queue, with their handler, or its tasks, each of which has its own."""
 
     address: Address
+    primitive: PrimitiveName
     handler: Handler | None
     lease: float
-    pace: Pace
+    runtime: RuntimeEstimate
 
 
 class Routes:
@@ -78,10 +57,10 @@ class Routes:
         self.scoped = bool(group or primitive)
         self.group = None if group == EVERY else group or DEFAULT_NAME
         self.primitive = primitive if self.scoped else DEFAULT_NAME
-        self.places = {str(DEFAULT_PRIMITIVE): Place()}
-        self._paces: dict[tuple[str, bool], Pace] = {}
-        self._kin: dict[int, Pace] = {}
-        self._known: dict[tuple[Place, str, bool], Route | None] = {}
+        self.primitives = {str(DEFAULT_PRIMITIVE): PrimitiveName()}
+        self._by_queue: dict[tuple[str, bool], RuntimeEstimate] = {}
+        self._by_function: dict[int, RuntimeEstimate] = {}
+        self._known: dict[tuple[PrimitiveName, str, bool], Route | None] = {}
 
     def handlers(self) -> list[tuple[str, Handler]]:
         """Those of the served queues that are for this database."""
@@ -99,41 +78,47 @@ class Routes:
         """The routes that would take this work."""
         if due.stopped or due.group is None or due.primitive is None:
             return []
-        place = self.places[str(due.primitive_id)] = Place(due.primitive_id, due.group, due.primitive)
+        primitive = self.primitives[str(due.primitive_id)] = PrimitiveName(
+            due.primitive_id, due.group, due.primitive
+        )
         kinds = (False, True) if due.tasks is None else (due.tasks,)
-        return [route for tasks in kinds if (route := self.find(place, due.queue, tasks))]
+        return [route for tasks in kinds if (route := self.find(primitive, due.queue, tasks))]
 
-    def place(self, id: UUID) -> Place | None:
+    def look_up(self, id: UUID) -> PrimitiveName | None:
         """Look a primitive up, unless it has been seen already."""
-        if str(id) not in self.places:
+        if str(id) not in self.primitives:
             for row in table(models.Primitive, self.using).filter(id=id).values_list("id", "group", "name"):
-                self.places[str(id)] = Place(*row)
-        return self.places.get(str(id))
+                self.primitives[str(id)] = PrimitiveName(*row)
+        return self.primitives.get(str(id))
 
-    def find(self, place: Place, queue: str, tasks: bool) -> Route | None:
-        if (place, queue, tasks) not in self._known:
-            self._known[place, queue, tasks] = self._make(place, queue, tasks)
-        return self._known[place, queue, tasks]
+    def find(self, primitive: PrimitiveName, queue: str, tasks: bool) -> Route | None:
+        if (primitive, queue, tasks) not in self._known:
+            self._known[primitive, queue, tasks] = self._make(primitive, queue, tasks)
+        return self._known[primitive, queue, tasks]
 
-    def _make(self, place: Place, queue: str, tasks: bool) -> Route | None:
-        address = Address(self.using, place.id, queue)
-        in_scope = self.primitive == str(place.id) or (
-            self.group in (None, place.group) and self.primitive in (None, place.name)
+    def at(self, address: Address, tasks: bool) -> Route | None:
+        primitive = self.look_up(address.primitive)
+        return self.find(primitive, address.queue, tasks) if primitive else None
+
+    def _make(self, primitive: PrimitiveName, queue: str, tasks: bool) -> Route | None:
+        address = Address(self.using, primitive.id, queue)
+        in_scope = self.primitive == str(primitive.id) or (
+            self.group in (None, primitive.group) and self.primitive in (None, primitive.name)
         )
         if (self.queues and queue not in self.queues) or (self.scoped and not in_scope):
             return None
         if tasks:
-            return self._route(address, None) if self.tasks and in_scope else None
+            return self._route(address, primitive, None) if self.tasks and in_scope else None
         handlers = self._handlers(queue)
         # A handler that is tied to this primitive goes before one that serves wherever the worker does.
-        found = [each for each in handlers if place.matches(each.locator)]
+        found = [each for each in handlers if primitive.matches(each.locator)]
         found += [each for each in handlers if in_scope and each.locator.id == DEFAULT_PRIMITIVE]
-        return self._route(address, found[0]) if found else None
+        return self._route(address, primitive, found[0]) if found else None
 
-    def _route(self, address: Address, handler: Handler | None) -> Route:
-        kin = self._kin.setdefault(id(handler.function), Pace()) if handler else None
-        pace = self._paces.setdefault((address.queue, handler is None), Pace(kin))
-        return Route(address, handler, (handler and handler.lease) or self.lease, pace)
+    def _route(self, address: Address, primitive: PrimitiveName, handler: Handler | None) -> Route:
+        similar = self._by_function.setdefault(id(handler.function), RuntimeEstimate()) if handler else None
+        runtime = self._by_queue.setdefault((address.queue, handler is None), RuntimeEstimate(similar))
+        return Route(address, primitive, handler, (handler and handler.lease) or self.lease, runtime)
 
     def _handlers(self, queue: str) -> list[Handler]:
         found = [each for each in registry.get(queue, ()) if each.locator.using in (None, self.using)]

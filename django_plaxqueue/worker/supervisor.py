@@ -2,28 +2,27 @@
 
 import logging
 import math
-from collections.abc import Callable
+import os
+from contextlib import suppress
 from itertools import count
-from threading import Thread
 from time import monotonic
 
 from django_plaxqueue.store.statements import acting_as
-from django_plaxqueue.worker.bell import Bell
-from django_plaxqueue.worker.board import FINISHED, RETIRING, STARTING
-from django_plaxqueue.worker.chores import Chores
-from django_plaxqueue.worker.keeper import Keeper
-from django_plaxqueue.worker.link import start_thread
+from django_plaxqueue.worker import reporting
+from django_plaxqueue.worker.child_process import ChildProcess
+from django_plaxqueue.worker.heartbeat import Heartbeat
+from django_plaxqueue.worker.maintenance import Maintenance
 from django_plaxqueue.worker.options import Options, worker_name
-from django_plaxqueue.worker.process import Process
 from django_plaxqueue.worker.renewal import TICK
 from django_plaxqueue.worker.routes import Routes
-
-logger = logging.getLogger("django_plaxqueue")
+from django_plaxqueue.worker.shared import Phase
+from django_plaxqueue.worker.threads import start_thread
+from django_plaxqueue.worker.wakeup import Wakeup
 
 #: After so many children in a row have died while starting, the worker gives up.
 FAILED_STARTS = 5
-#: How long the last words to the database may take. Whatever is left returns when its lease ends.
-LAST_WORDS = 2.0
+#: Timeout for the final statements at shutdown. Whatever is left returns when its lease ends.
+SHUTDOWN_TIMEOUT = 2.0
 
 
 class CannotStart(Exception):
@@ -32,86 +31,110 @@ class CannotStart(Exception):
 
 class Supervisor:
     def __init__(self, options: Options, routes: Routes) -> None:
-        self.options, self.routes, self.name = options, routes, worker_name()
-        self.children: list[Process] = []
-        self.keeper = Keeper(options, routes, self.name, self.children)
-        self.chores = Chores(options.using, self.keeper.registered)
-        self.bell = Bell()
-        self.kill_at = math.inf
-        #: How many children to keep at work. With --burst, each that finds nothing due lowers it.
-        self.wanted = options.processes
-        self.failed_starts = 0
+        self._options, self._routes, self._name = options, routes, worker_name()
+        self._children: list[ChildProcess] = []
+        self._heartbeat = Heartbeat(options, routes, self._name, self._children)
+        self._maintenance = Maintenance(options.using, self._heartbeat.registered)
+        self._wakeup = Wakeup()
+        self._kill_at = math.inf
+        #: How many children to keep serving. With --burst, each that finds nothing due lowers it.
+        self._wanted = options.processes
+        self._failed_starts = 0
         self._numbers = count(1)
 
     def stop(self, *args: object) -> None:
         """The first call lets running jobs finish. The second, or the end of the grace, kills them."""
-        self.kill_at = monotonic() + (self.options.grace if self.kill_at == math.inf else 0)
-        self.bell.ring()
+        self._kill_at = monotonic() + (self._options.grace if self._kill_at == math.inf else 0)
+        self._wakeup.set()
 
     def run(self) -> None:
-        threads = [self._start("keeper", self.keeper.run), self._start("chores", self.chores.run)]
-        logger.info("Worker %s started.", self.name)
+        reporting.set_background(True)
+        try:
+            with acting_as(f"worker:{self._name}"):
+                self._supervise()
+            reporting.log(logging.INFO, "Worker %s stopped.", self._name)
+        finally:
+            reporting.flush(min(self._options.grace, max(self._kill_at - monotonic(), 0.5)))
+            reporting.set_background(False)
+
+    def _supervise(self) -> None:
+        threads = [
+            start_thread("heartbeat", self._heartbeat.run),
+            start_thread("maintenance", self._maintenance.run),
+        ]
+        reporting.log(logging.INFO, "Worker %s started.", self._name)
         try:
             while self._has_work():
-                self._tend()
-                self.bell.wait(TICK)
+                self._watch_children()
+                self._start_children()
+                self._reap_orphans()
+                self._wakeup.wait(TICK)
         finally:
-            for child in self.children:
+            for child in self._children:
                 child.kill()
-            self.keeper.over.set()
-            self.chores.over.set()
-            deadline = min(monotonic(), self.kill_at + LAST_WORDS / 2) + LAST_WORDS
+            self._heartbeat.over.set()
+            self._maintenance.over.set()
+            deadline = min(monotonic(), self._kill_at + SHUTDOWN_TIMEOUT / 2) + SHUTDOWN_TIMEOUT
             for thread in threads:
                 thread.join(max(0, deadline - monotonic()))
-        logger.info("Worker %s stopped.", self.name)
 
     def _has_work(self) -> bool:
-        if self.kill_at != math.inf:
-            return bool(self.children) and monotonic() < self.kill_at + LAST_WORDS
-        return bool(self.children or self.wanted or not self.chores.tidied.is_set())
+        if self._kill_at != math.inf:
+            return bool(self._children) and monotonic() < self._kill_at + SHUTDOWN_TIMEOUT
+        return bool(self._children or self._wanted or not self._maintenance.kept_up.is_set())
 
-    def _start(self, name: str, function: Callable[[], None]) -> Thread:
-        def as_worker() -> None:
-            with acting_as(f"worker:{self.name}"):
-                function()
-
-        return start_thread(name, as_worker)
-
-    def _tend(self) -> None:
-        if self.kill_at != math.inf and not self.keeper.stopping:
-            self.keeper.stopping = True
-            logger.info("Stopping. Running jobs have %gs to finish.", self.options.grace)
-            for child in self.children:
+    def _watch_children(self) -> None:
+        if self._kill_at != math.inf and not self._heartbeat.stopping:
+            self._heartbeat.stopping = True
+            reporting.log(logging.INFO, "Stopping. Running jobs have %gs to finish.", self._options.grace)
+            for child in self._children:
+                child.shared.stopping = True
                 child.process.terminate()
-        for child in list(self.children):
+        for child in list(self._children):
             if child.recovered:
-                self.children.remove(child)
-            elif child.process.exitcode is not None:
+                self._children.remove(child)
+                if child.shared.phase != Phase.FINISHED:
+                    self._wanted = max(self._wanted, 1)  # Its jobs may be due again.
+            elif child.ended:
+                continue
+            elif child.process.poll() is not None:
                 self._note_end(child)
-            elif monotonic() >= self.kill_at:
+            elif monotonic() >= self._kill_at:
                 child.kill()
             else:
-                child.enforce()
-        if not self.keeper.stopping and (self.chores.begun.is_set() or not self.options.burst):
-            # A retiring child may take long over its last job, so its successor starts beside it.
-            # Not with --burst, where it could find nothing due and leave before those jobs go back.
-            serving = sum(
-                self.options.burst or (child.board.phase != RETIRING and not child.ended)
-                for child in self.children
-            )
-            for _ in range(min(self.wanted - serving, 2 * self.options.processes - len(self.children))):
-                self.children.append(Process(self.options, self.routes, f"{self.name}/{next(self._numbers)}"))
+                child.watch()
 
-    def _note_end(self, child: Process) -> None:
-        if child.ended:
+    def _start_children(self) -> None:
+        options = self._options
+        if self._kill_at != math.inf or (options.burst and not self._maintenance.begun.is_set()):
             return
-        phase, code = child.board.phase, child.process.exitcode
-        if phase == FINISHED:
-            self.wanted -= 1
-        if code and child.killed_at is None and not (self.keeper.stopping and phase == STARTING):
-            logger.error("Process %s of the worker ended with exit code %s.", child.process.pid, code)
-        self.failed_starts = self.failed_starts + 1 if phase == STARTING and not self.keeper.stopping else 0
+        # A retiring child may take long over its last jobs, so its successor starts beside it. Each
+        # has a job running, so the limit is reached only when all of the worker's places are taken.
+        serving = sum(child.shared.phase != Phase.RETIRING and not child.ended for child in self._children)
+        most = options.processes * (options.concurrency + 1)
+        for _ in range(min(self._wanted - serving, most - len(self._children))):
+            self._children.append(ChildProcess(options, self._routes, f"{self._name}/{next(self._numbers)}"))
+
+    def _note_end(self, child: ChildProcess) -> None:
+        phase, code, stopping = child.shared.phase, child.process.returncode, self._heartbeat.stopping
+        if phase == Phase.FINISHED:
+            self._wanted -= 1
+        if code and child.killed_at is None and not (stopping and phase == Phase.STARTING):
+            message = "Process %s of the worker ended with exit code %s."
+            reporting.log(logging.ERROR, message, child.process.pid, code)
+        self._failed_starts = self._failed_starts + 1 if phase == Phase.STARTING and not stopping else 0
         child.ended = True
-        self._start("recovery", child.recover)
-        if self.failed_starts >= FAILED_STARTS:
+        start_thread("recovery", child.recover)
+        if self._failed_starts >= FAILED_STARTS:
             raise CannotStart("The worker's processes keep ending as they start. Their errors are above.")
+
+    def _reap_orphans(self) -> None:
+        """Process 1 of a container inherits every orphan, and each stays a zombie until it is waited for."""
+        own = {child.process.pid for child in self._children if not child.ended}
+        with suppress(ChildProcessError):
+            while os.getpid() == 1 and (
+                found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            ):
+                if found.si_pid in own:
+                    return
+                os.waitpid(found.si_pid, 0)

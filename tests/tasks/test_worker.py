@@ -5,6 +5,7 @@ import json
 from django_plaxqueue import Message, enqueue_many, get_queue
 from django_plaxqueue.models import AuditEntry, Job
 from django_plaxqueue.testing import advance
+from django_plaxqueue.values import result_ids
 from tests.tasks import declared
 from tests.waiting import wait_until
 
@@ -16,7 +17,7 @@ def test_a_worker_finds_and_runs_tasks_of_every_kind(start_worker, capfd):
     failing = declared.fail.using(queue_name="unlisted").enqueue("value", secret="hunter2")
     assert start_worker("--burst").wait(60) == 0
     stored = dict(Job.objects.filter(status="done").values_list("id", "result"))
-    assert [stored[int(result.id)] for result in results] == [[[n], {}] for n in range(501)]
+    assert [stored[result_ids.split(result.id)[0]] for result in results] == [[[n], {}] for n in range(501)]
     assert declared.fail.get_result(failing.id).status == "FAILED"
     output = "".join(capfd.readouterr())
     assert (output.count("ValueError: it broke"), "hunter2" in output) == (1, False)

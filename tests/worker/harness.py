@@ -22,10 +22,10 @@ APPS = ["django.contrib.contenttypes", "django.contrib.auth", "django_plaxqueue"
 class Worker(subprocess.Popen):
     """A `runqueueworker` with a process group of its own."""
 
-    def __init__(self, args, env, log):
+    def __init__(self, args, env, log, launcher):
         self.log_path = log
         with log.open("w") as output:
-            command = [sys.executable, "-m", "django", "runqueueworker", "--skip-checks", *map(str, args)]
+            command = [*launcher, "runqueueworker", "--skip-checks", *map(str, args)]
             super().__init__(command, env=env, stdout=output, stderr=output, start_new_session=True)
 
     @property
@@ -81,9 +81,10 @@ class Fleet:
             "TEST_JOURNAL": str(self.folder),
         }
 
-    def start(self, *args, **options):
+    def start(self, *args, launcher=(sys.executable, "-m", "django"), **options):
         log = self.folder / f"worker-{len(self.workers)}.log"
-        self.workers.append(Worker(args, self.env(**options) | {"TEST_OWNER": str(os.getpid())}, log))
+        env = self.env(**options) | {"TEST_OWNER": str(os.getpid())}
+        self.workers.append(Worker(args, env, log, launcher))
         return self.workers[-1]
 
     def serve(self, *args, **options):

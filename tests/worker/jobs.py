@@ -56,6 +56,8 @@ def sql(text, *params):
 OTHER_SESSIONS = """FROM pg_stat_activity
     WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()"""
 
+SLOW_WRITES = f"{OTHER_SESSIONS} AND state = 'active' AND query LIKE 'INSERT%pg_sleep%'"
+
 
 def renewals(id, count):
     """Wait until a job's lease has been renewed so many times."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,14 +15,15 @@ class Journal:
         self.folder = Path(folder)
         self.path = self.folder / "journal"
         self.path.touch()
-        self._entries, self._read = [], 0
+        self._entries, self._read, self._reading = [], 0, threading.Lock()
 
     def note(self, event, **fields):
         with self.path.open("ab", buffering=0) as file:
             entry = {
                 "event": event,
                 "pid": os.getpid(),
-                "group": os.getpgrp(),
+                # Not the process group: an isolated process has one of its own.
+                "group": os.getsid(0),
                 "at": time.monotonic(),
                 **fields,
             }
@@ -29,11 +31,11 @@ class Journal:
 
     def entries(self):
         """Every entry so far, in the order of writing."""
-        with self.path.open("rb") as file:
+        with self._reading, self.path.open("rb") as file:
             file.seek(self._read)
             whole = file.read().rpartition(b"\n")
-        self._read += len(whole[0]) + len(whole[1])
-        self._entries += [SimpleNamespace(**json.loads(line)) for line in whole[0].splitlines()]
+            self._read += len(whole[0]) + len(whole[1])
+            self._entries += [SimpleNamespace(**json.loads(line)) for line in whole[0].splitlines()]
         return self._entries
 
     def find(self, event, **fields):

@@ -1,7 +1,8 @@
 """The flags of runqueueworker, the register of workers, upkeep and logging."""
 
-import os
 import socket
+import subprocess
+import sys
 from collections import Counter
 from datetime import timedelta
 from uuid import uuid4
@@ -14,7 +15,10 @@ from django_plaxqueue import __version__, create_primitive, get_queue, handler
 from django_plaxqueue.client.workers import list_workers
 from django_plaxqueue.models import ArchivedJob, AuditEntry, Job, Worker
 from tests.waiting import wait_until
+from tests.worker.harness import APPS
 from tests.worker.jobs import job, reaches, send, send_many, states
+
+CALL_COMMAND = "from django.core.management import call_command; call_command('runqueueworker', burst=True)"
 
 
 def test_burst_serves_the_named_queues_until_nothing_is_due(fleet, journal):
@@ -64,24 +68,68 @@ def test_max_memory(fleet, journal):
     assert reaches("done", long).attempts == 1
 
 
+def test_processes_that_are_being_replaced_never_stop_the_worker_from_serving(fleet, journal):
+    fleet.start("--max-jobs", 3)
+    long = []
+
+    for number in range(1, 4):
+        long.append(send("sync", "wait"))
+        journal.wait_for("waiting", number)
+        reaches("done", *send_many("eager", 2))
+
+    assert len({entry.pid for entry in journal.find("waiting")}) == 3
+    journal.open()
+    reaches("done", *long)
+    assert states(*long) == {("done", 1): 3}
+
+
+def test_burst_inside_a_test_case_names_drain(db, no_handlers):
+    handler("sync")(print)
+    id = send("sync")
+
+    with pytest.raises(CommandError, match=r"^[^\n]*drain\(\)[^\n]*$"):
+        call_command("runqueueworker", "--burst")
+
+    assert job(id).status == "ready"
+
+
+@pytest.mark.parametrize(
+    "command", [["runqueueworker", "--burst", "--skip-checks"], ["shell", "-c", CALL_COMMAND]]
+)
+def test_processes_start_as_the_command_did(fleet, command):
+    # Only this script can make the module that the jobs need.
+    (fleet.folder / "manage.py").write_text(
+        "import os, sys, types\n"
+        "from django.core.management import execute_from_command_line\n"
+        "if __name__ == '__main__':\n"
+        "    sys.modules['prepared'] = types.SimpleNamespace(VALUE='yes', __spec__=None)\n"
+        "    os.chdir('/')\n"
+        "    execute_from_command_line()\n"
+    )
+    ids = [send(queue, ["import_module", "prepared"]) for queue in ("sync", "patient")]
+
+    subprocess.run([sys.executable, "manage.py", *command], cwd=fleet.folder, env=fleet.env(), check=True)
+
+    assert [job(id).result for id in ids] == ["yes", "yes"]
+
+
 @pytest.mark.slow
-def test_reload(fleet):
+@pytest.mark.parametrize("loaded_by", ["a job", "the settings"])
+def test_reload_outlasts_a_syntax_error(fleet, journal, loaded_by):
     module = fleet.folder / "changing.py"
-    source = "from django_plaxqueue import handler\nhandler('changing')(lambda job: {!r})\n"
-    module.write_text(source.format("old"))
-    fleet.start("--reload", settings={"PLAXQUEUE": {"IMPORTS": [fleet.handlers, "changing"]}})
-    assert reaches("done", send("changing")).result == "old"
+    module.write_text("VALUE = 'old'")
+    as_app = {"INSTALLED_APPS": [*APPS, "changing"]} if loaded_by == "the settings" else {}
+    worker = fleet.start("--reload", settings=as_app)
+    assert reaches("done", send("sync", ["import_module", "changing"])).result == "old"
 
-    module.write_text(source.format("the new one"))
+    module.write_text("VALUE = = 'broken'")
+    wait_until(lambda: "SyntaxError" in worker.log if as_app else len(journal.find("polled")) == 2)
+    polls = len(journal.find("polled"))
+    module.write_text("VALUE = 'the new one'")
 
-    def reloaded():
-        if len(fleet.workers[0].log.split("started")) < 3:
-            os.utime(module)  # The watcher misses a change that comes before its first look.
-            return False
-        return True
-
-    wait_until(reloaded)
-    assert reaches("done", send("changing")).result == "the new one"
+    journal.wait_for("polled", polls + 1)
+    assert reaches("done", send("sync", ["import_module", "changing"])).result == "the new one"
+    worker.stop()
 
 
 @pytest.mark.parametrize(

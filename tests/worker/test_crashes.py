@@ -8,11 +8,12 @@ import pytest
 from django_plaxqueue.models import Job
 from tests.waiting import wait_until
 from tests.worker.harness import wait_gone
-from tests.worker.jobs import SHORT_LEASE, job, reaches, send, send_many, sql, states, written
+from tests.worker.jobs import SHORT_LEASE, SLOW_WRITES, job, reaches, send, send_many, sql, states, written
 
 BREAK_THREAD = "tests.worker.site.probes.BREAK_THREAD"
 #: So that quick jobs count as quick on a busy machine too.
-ALL_QUICK = {"django_plaxqueue.worker.lanes.QUICK": 1}
+ALL_QUICK = {"django_plaxqueue.worker.backlog.QUICK": 1}
+WAITERS = [("sync", "wait"), ("leased", "wait"), ("async", "await_gate")]
 
 
 def expire_leases():
@@ -37,7 +38,10 @@ def test_sigkill_in_the_middle_of_a_job(fleet, journal):
 
 
 def assert_only_the_killer_is_dead(journal, killer, max_attempts):
-    assert len(journal.find("start", id=killer)) == max_attempts
+    # A crash beside other jobs is charged to none of them.
+    uncharged = sum(entry.get("charged") is False for entry in job(killer).errors)
+    assert len(journal.find("start", id=killer)) - uncharged == max_attempts
+    assert uncharged <= (max_attempts > 1)
     assert list(Job.objects.exclude(status="done").values_list("id", "status")) == [(killer, "dead")]
 
 
@@ -149,26 +153,71 @@ def test_the_supervisor_is_killed(fleet, journal):
     assert states(polite) == {("done", 1): 1}
 
 
-def test_a_sync_handler_ignores_its_timeout(fleet, journal):
-    neighbours = [send("sync", "wait", max_attempts=1), send("async", "await_gate", max_attempts=1)]
-    fleet.start()
-    journal.wait_for("waiting", 2)
-    stuck = send("timed", ["hold_gil", 600], max_attempts=1)
+def test_an_outcome_belongs_to_its_own_attempt(fleet, journal):
+    # The first run's outcome is held back until the process has claimed the job again, and died of it.
+    id = send("sync", ["on_run", 1, "call", "snooze", "0s"], ["on_run", 2, "kill_process"])
+    neighbour = send("sync", "wait")
+    fleet.start(patch={"django_plaxqueue.worker.child.LINGER": 3})
 
-    assert reaches("dead", stuck).error_type == "builtins.TimeoutError"
-    wait_gone(journal.wait_for("start", id=stuck).pid)
+    journal.wait_for("end", 2, id=id)
+    journal.open()
+
+    reaches("done", id, neighbour)
+    assert len(journal.find("start", id=id)) == 3
+
+
+def test_a_job_that_keeps_killing_its_process_harms_no_other(fleet, journal):
+    neighbours = [send(queue, step, max_attempts=1) for queue, step in WAITERS]
+    fleet.start("--concurrency", 5)
+    first = journal.wait_for("waiting", 3).pid
+    killer = send("eager", "kill_process", max_attempts=2)
+
+    assert reaches("dead", killer).error_type == "worker died"
+    journal.wait_for("waiting", 6)
+    quick = reaches("done", send("hourly")).id
     journal.open()
     reaches("done", *neighbours)
 
-    assert states(stuck, *neighbours) == {("dead", 1): 1, ("done", 1): 2}
+    assert states(killer, *neighbours) == {("dead", 2): 1, ("done", 1): 3}
+    later = [entry.pid for entry in journal.find("start") if entry.pid != first]
+    assert len(later) == len(set(later)) == 3 + 2 + 1
+    assert journal.wait_for("end", id=quick).pid == journal.wait_for("polled", 2).pid
 
 
-def test_an_async_handler_blocks_the_loop_past_its_timeout(fleet):
-    stuck = send("atimed", ["sleep", 600], max_attempts=1)
+def test_a_batch_that_crashes_is_taken_apart(fleet):
+    ids = [send("batch", *steps, max_attempts=2) for steps in ([], ["kill_process"], [])]
 
-    fleet.burst(patch={"django_plaxqueue.worker.executor.ASYNC_MARGIN": 0.1})
+    fleet.burst()
 
-    assert (job(stuck).status, job(stuck).error_type) == ("dead", "builtins.TimeoutError")
+    assert [(job(id).status, job(id).attempts) for id in ids] == [("done", 1), ("dead", 2), ("done", 1)]
+
+
+@pytest.mark.parametrize("whole_worker", [False, True], ids=["process", "worker"])
+def test_the_statement_of_a_killed_process_ends_before_the_job_runs_again(fleet, journal, whole_worker):
+    id = send("sync", ["on_run", 1, "slow_write"], "count_slow_writes")
+    worker = fleet.start(*SHORT_LEASE)
+    wait_until(lambda: sql(f"SELECT 1 {SLOW_WRITES}"))
+
+    if whole_worker:
+        worker.destroy()
+        fleet.start()
+    else:
+        os.kill(journal.wait_for("start").pid, signal.SIGKILL)
+
+    assert reaches("done", id).result == 0
+
+
+def test_an_isolated_job_ends_with_its_worker(fleet, journal):
+    send("patient", "start_programs", ["hold_gil", 600])
+    worker = fleet.start()
+    program = journal.wait_for("program")
+    detached = journal.wait_for("program", 2).program
+
+    worker.destroy()
+
+    os.kill(detached, signal.SIGKILL)
+    wait_gone(program.pid)
+    wait_gone(program.program)
 
 
 def test_a_killed_process_leaves_a_lock_behind_and_other_leases_are_still_renewed(fleet, journal):
@@ -199,7 +248,7 @@ def test_a_handler_uses_multiprocessing_or_subprocess_or_exits(fleet, journal):
     assert len({entry.pid for entry in journal.find("start")}) == 1
 
 
-@pytest.mark.parametrize("thread", ["MainThread", "plaxqueue-settler"])
+@pytest.mark.parametrize("thread", ["plaxqueue-fetcher", "plaxqueue-completer"])
 def test_an_inner_loop_of_a_child_dies(fleet, journal, thread):
     worker = fleet.serve(patch={BREAK_THREAD: thread})
     journal.open("break")
@@ -210,9 +259,11 @@ def test_an_inner_loop_of_a_child_dies(fleet, journal, thread):
     assert "A fault in the worker's own code" in worker.log
 
 
-@pytest.mark.parametrize("thread", ["plaxqueue-keeper", "plaxqueue-chores"])
+@pytest.mark.parametrize("thread", ["plaxqueue-heartbeat", "plaxqueue-maintenance"])
 def test_an_inner_loop_of_the_supervisor_dies(fleet, journal, thread):
-    worker = fleet.serve(patch={BREAK_THREAD: thread, "django_plaxqueue.worker.chores.SCHEDULES_EVERY": 0.1})
+    worker = fleet.serve(
+        patch={BREAK_THREAD: thread, "django_plaxqueue.worker.maintenance.SCHEDULES_EVERY": 0.1}
+    )
     send("sync", "until_stopping")
     child = journal.wait_for("start").pid
 
@@ -236,7 +287,7 @@ def test_children_that_cannot_start_end_the_worker(fleet):
 def test_a_job_leaves_a_thread_that_keeps_its_process_from_exiting(fleet):
     id = send("sync", "leave_thread")
 
-    fleet.burst(patch={"django_plaxqueue.worker.process.EXIT_PATIENCE": 0.2})
+    fleet.burst(patch={"django_plaxqueue.worker.child_process.EXIT_TIMEOUT": 0.2})
 
     assert states(id) == {("done", 1): 1}
 

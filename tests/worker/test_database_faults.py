@@ -34,7 +34,7 @@ from tests.worker.jobs import (
 from tests.worker.proxy import Proxy
 
 POOL = {"DATABASES": {"default": {"OPTIONS": {"pool": {"min_size": 2, "max_size": 2}}}}}
-IMPATIENT = {"django_plaxqueue.worker.link.DEADLINE": 1}
+IMPATIENT = {"django_plaxqueue.worker.connection.DEADLINE": 1}
 
 
 def first_attempts_succeed():
@@ -275,8 +275,8 @@ def test_many_orm_jobs_with_debug_and_no_persistent_connections(fleet, journal):
 
     before, after = journal.find("memory")
     assert after.rss - before.rss < 20 << 20
-    # Claims, settles and four jobs' threads. The listener's is not a Django connection.
-    assert len(journal.find("connected", pid=after.pid)) == 2 + 4
+    # Claims, outcomes, notifications and four jobs' threads.
+    assert len(journal.find("connected", pid=after.pid)) == 3 + 4
     assert sql(f"SELECT count(*) {OTHER_SESSIONS}") == [(2 + 3 + 4,)]
 
 
@@ -312,3 +312,15 @@ def test_an_atomic_job_fails_after_its_lease_under_strict_isolation(fleet, journ
 
     assert reaches("dead", id).error_type == "builtins.ValueError"
     assert written() == []
+
+
+def test_a_jobs_own_calls_work_in_an_atomic_handler_under_strict_isolation(fleet, journal):
+    calls = [["call", "heartbeat"], ["call", "heartbeat", "1h"], ["call", "progress", 1, 2]]
+    id = send("atomic", *calls, "read_own_record", ["call", "ack", "mine"], max_attempts=1)
+
+    fleet.burst(settings=isolated("repeatable read"))
+
+    assert [entry.error for name in ("heartbeat", "progress", "ack") for entry in journal.find(name)] == [
+        None
+    ] * 4
+    assert (job(id).result, job(id).progress["done"]) == ("mine", 1)

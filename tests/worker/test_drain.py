@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import signal
 import threading
 import time
 from contextlib import closing
@@ -23,7 +24,7 @@ from django_plaxqueue.store.jobs import leases
 from django_plaxqueue.worker.drain import Drained
 from tests.client.helpers import statements
 from tests.waiting import wait_until
-from tests.worker.jobs import job, renewals, send, send_many, states
+from tests.worker.jobs import job, renewals, send, send_many, sql, states
 
 pytestmark = pytest.mark.usefixtures("no_handlers")
 
@@ -70,7 +71,7 @@ def test_atomic_jobs_do_not_each_ask_for_the_isolation_level(transactional_db, m
     with closing(connection), statements() as seen:
         assert drain() == Drained(done=5)
 
-    assert seen.count(leases.TO_PIN) == 1
+    assert sum("transaction_isolation" in text for text in seen) == 1
 
 
 def test_a_traceback_starts_at_the_handler(db):
@@ -164,6 +165,26 @@ def test_the_lease_is_renewed_and_a_cancel_is_seen(transactional_db):
     assert async_to_sync(adrain)() == Drained(done=1)
     assert states(id) == {("done", 1): 1}
     assert noticed == [True]
+
+
+@pytest.mark.parametrize(
+    "hang",
+    [
+        lambda job: time.sleep(600),
+        lambda job: sql("SELECT pg_sleep(600)"),
+        lambda job: re.match("(a+)+$", "a" * 60 + "!"),
+    ],
+    ids=["sleep", "query", "holding the GIL"],
+)
+def test_a_sync_timeout_is_raised_and_the_callers_alarm_is_kept(either_db, hang):
+    handler("hangs", timeout="100ms")(hang)
+    id, before = send("hangs", max_attempts=1), signal.getsignal(signal.SIGALRM)
+
+    assert drain() == Drained(dead=1)
+
+    assert job(id).error_type == "builtins.TimeoutError"
+    assert signal.getsignal(signal.SIGALRM) == before
+    assert signal.getitimer(signal.ITIMER_REAL)[0] > 60  # That of pytest-timeout.
 
 
 def test_it_refuses_to_run_in_a_transaction(db):

@@ -7,7 +7,7 @@ import pytest
 from django_plaxqueue import get_queue
 from django_plaxqueue.models import AuditEntry, Job
 from tests.waiting import wait_until
-from tests.worker.jobs import reaches, send, send_many, states
+from tests.worker.jobs import reaches, send, send_many, sql, states
 
 NOTE_STATEMENTS = {"tests.worker.site.probes.NOTE_STATEMENTS": True}
 
@@ -106,3 +106,39 @@ def test_an_idle_worker_with_100_queues_is_silent_and_polls_with_one_statement(f
     assert all(each.poll for each in idle if each.pid == child)
     assert len(idle) <= 3 * (last[0].at - settled)
     assert len(worker.log.splitlines()) == 1
+
+
+def test_the_next_job_of_a_key_starts_as_the_last_one_settles_with_no_notification(fleet):
+    ids = send_many("sync", 30, concurrency_key="k")
+
+    # With no poll after the first, only the worker's own settles can move the key on.
+    fleet.start(
+        settings={"PLAXQUEUE": {"NOTIFY": False}}, patch={"django_plaxqueue.worker.fetcher.POLL": 3600}
+    )
+
+    reaches("done", *ids)
+
+
+def test_jobs_on_their_last_attempt_hold_up_no_other_queue(fleet):
+    send_many("quiet", 30_000)
+    send_many("sync", 3000, max_attempts=1)
+
+    fleet.start()
+    wait_until(lambda: not Job.objects.filter(queue="quiet", completed_at=None).exists())
+
+    claims = AuditEntry.objects.filter(action="receive").order_by("id").values_list("queue", flat=True)
+    while_both = list(claims)[: max(n for n, queue in enumerate(claims) if queue == "quiet")]
+    assert while_both.count("sync") > 0
+    assert while_both.count("quiet") < 150
+
+
+def test_a_flood_of_notes_on_one_key_holds_up_no_other_queue(fleet, journal):
+    send("sync", "wait", concurrency_key="k")
+    notes = "plaxqueue_key_check (primitive_id, queue, concurrency_key, priority, due_at)"
+    sql(f"""INSERT INTO {notes} SELECT primitive_id, queue, 'k', 0, now()
+        FROM plaxqueue_job, generate_series(1, 200000)""")
+    id = send("eager", ["sql_value", "SELECT count(*) FROM plaxqueue_key_check"])
+
+    fleet.start()
+
+    assert reaches("done", id).result > 100_000

@@ -110,25 +110,6 @@ def test_progress_and_heartbeat_from_an_atomic_handler_show_at_once_and_lock_not
     assert reaches("done", id).attempts == 1
 
 
-def test_cancelling_running_jobs(fleet, journal):
-    polite, awaiting = send("sync", "until_stopping"), send("async", "await_gate")
-    deaf, neighbour = send("sync", "wait"), send("sync", "wait", max_attempts=1)
-    fleet.start(settings={"PLAXQUEUE": {"CANCEL_GRACE": "1s"}})
-    first = journal.wait_for("start", 4).pid
-
-    get_queue("sync").cancel(polite)
-    get_queue("async").cancel(awaiting)
-    assert journal.wait_for("stopping").pid == journal.wait_for("cancelled").pid == first
-
-    get_queue("sync").cancel(deaf)
-    assert journal.wait_for("start", 2, id=neighbour).pid != first
-    journal.open()
-
-    assert reaches("done", neighbour).attempts == 1
-    assert {job(id).last_error for id in (polite, awaiting, deaf)} == {"cancelled"}
-    assert len(journal.find("start", id=deaf)) == 1
-
-
 @pytest.mark.parametrize("queue", ["sync", "atomic", "atomic-batch"])
 def test_a_job_is_cancelled_just_as_it_returns_in_a_batch_of_100(fleet, queue):
     cancelled = send(queue, "write", "be_cancelled")

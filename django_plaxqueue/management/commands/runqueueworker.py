@@ -1,27 +1,29 @@
+import os
 import re
 import signal
 import threading
 from argparse import ArgumentTypeError
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import InternalError, OperationalError, ProgrammingError, connections
-from django.utils import autoreload
 
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.db.database import connection_for, write_alias
 from django_plaxqueue.store.jobs import due
 from django_plaxqueue.values import durations, scalars
+from django_plaxqueue.worker import launch, reloader
 from django_plaxqueue.worker.handlers import lease_seconds
+from django_plaxqueue.worker.launch import Launcher
 from django_plaxqueue.worker.options import Options
 from django_plaxqueue.worker.routes import EVERY, Routes
-from django_plaxqueue.worker.supervisor import CannotStart, Supervisor
 
 
 def checked(parse: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -64,7 +66,7 @@ class Command(BaseCommand):
         add("--burst", action="store_true", help="Exit when nothing is due.")
         add(
             "--grace",
-            type=checked(lambda text: durations.with_unit(text, "it")),
+            type=checked(lambda text: durations.seconds(text, "it")),
             help="How long running jobs get to finish after SIGTERM. Default: 25s.",
         )
         add("--max-jobs", type=count(scalars.MAX_INT), help="Replace a process after this many jobs.")
@@ -74,70 +76,89 @@ class Command(BaseCommand):
         add("--group", help=f"Its group. Alone: every primitive of the group. '{EVERY}' is every group.")
         add("--database", choices=tuple(connections), help="The alias of the queues' database.")
 
+    def execute(self, *args: Any, **given: Any) -> Any:
+        if launch.was_launched():
+            return launch.serve()
+        # With --reload the checks run in each new worker, so that a mistake does not end the reloader.
+        self.checks_wanted = not given.get("skip_checks")
+        return super().execute(*args, **given | {"skip_checks": given["reload"] or not self.checks_wanted})
+
     def handle(self, *args: Any, **given: Any) -> None:
+        if os.name != "posix":
+            raise CommandError("The worker needs a POSIX system. Elsewhere, drain() runs jobs.")
         chosen = {
             field.name: given[field.name] for field in fields(Options) if given.get(field.name) is not None
         }
         chosen["queues"] = tuple(given["queues"])
-        options = Options(using=write_alias(given["database"]), **chosen)
+        options = Options(write_alias(given["database"]), Launcher.like_this_process(), **chosen)
         options.set_up_logging()
         if given["reload"] and options.burst:
             raise CommandError("--reload never exits, so it cannot go with --burst.")
-        try:
-            if given["reload"]:
-                self.run_reloading(options)
-            else:
-                self.run(self.supervisor(options))
-        except (PlaxQueueError, ImproperlyConfigured, CannotStart) as error:
-            raise CommandError(error) from error
+        if given["reload"]:
+            with suppress(KeyboardInterrupt), on_stop_signals(signal.default_int_handler):
+                reloader.run(options, partial(run_reloaded, check=self.checks_wanted))
+        else:
+            run(options)
 
-    def supervisor(self, options: Options) -> Supervisor:
-        """Refuse what can never work. A database that is down is waited for, unless with --burst."""
-        for name in options.queues:
-            scalars.name(name, "queue")
-        if options.group not in (None, EVERY):
-            scalars.name(options.group, "group")
-        routes = options.routes()
-        routes.require_work()
-        connection = connection_for(options.using)
-        try:
-            options = with_primitive(options, routes)
-            due.lanes(options.using, 0)
-        except (OperationalError, InternalError) as error:
-            if options.burst:
-                raise CommandError(f"The database cannot be used: {error}") from None
-        except ProgrammingError as error:
-            cause = str(error).partition("\n")[0]
-            raise CommandError(f"The queue's tables cannot be read ({cause}). Run migrate first.") from None
-        finally:
-            connection.close()
-            connection.close_pool()
-        return Supervisor(options, options.routes())
 
-    def run(self, supervisor: Supervisor) -> None:
-        numbers = (
-            (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-        )
-        before = {number: signal.signal(number, supervisor.stop) for number in numbers}
-        try:
+def run(options: Options) -> None:
+    # Here, since it imports what only POSIX has, and `manage.py help` should work anywhere.
+    from django_plaxqueue.worker.supervisor import CannotStart, Supervisor
+
+    try:
+        options = checked_options(options)
+        supervisor = Supervisor(options, options.routes())
+        with on_stop_signals(supervisor.stop):
             supervisor.run()
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+    except (PlaxQueueError, ImproperlyConfigured, CannotStart) as error:
+        raise CommandError(error) from error
 
-    def run_reloading(self, options: Options) -> None:
-        started: list[tuple[Supervisor, threading.Thread]] = []
 
-        def run() -> None:
-            started.append((self.supervisor(options), threading.current_thread()))
-            started[0][0].run()
+def run_reloaded(channel: object, options: Options, *, check: bool) -> None:
+    options.set_up_logging()
+    reloader.report_modules(options)
+    if check:
+        Command().check()
+    run(options)
 
-        try:
-            autoreload.run_with_reloader(run)
-        finally:
-            for supervisor, thread in started:
-                supervisor.stop()
-                thread.join()
+
+@contextmanager
+def on_stop_signals(handler: Callable[[int, Any], object]) -> Iterator[None]:
+    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+def checked_options(options: Options) -> Options:
+    """Refuse what can never work. A database that is down is waited for, unless with --burst."""
+    connection = connection_for(options.using)
+    if connection.in_atomic_block:
+        raise CommandError(
+            "A worker cannot see the jobs of an open transaction, such as a TestCase's: call drain() instead."
+        )
+    for name in options.queues:
+        scalars.name(name, "queue")
+    if options.group not in (None, EVERY):
+        scalars.name(options.group, "group")
+    routes = options.routes()
+    routes.require_work()
+    try:
+        options = with_primitive(options, routes)
+        due.lanes(options.using, 0)
+    except (OperationalError, InternalError) as error:
+        if options.burst:
+            raise CommandError(f"The database cannot be used: {error}") from None
+    except ProgrammingError as error:
+        cause = str(error).partition("\n")[0]
+        raise CommandError(f"The queue's tables cannot be read ({cause}). Run migrate first.") from None
+    finally:
+        connection.close()
+        connection.close_pool()
+    return options
 
 
 def with_primitive(options: Options, routes: Routes) -> Options:
@@ -145,8 +166,8 @@ def with_primitive(options: Options, routes: Routes) -> Options:
     if options.primitive is None:
         return options
     with suppress(ValueError):
-        if place := routes.place(UUID(options.primitive)):
-            return replace(options, group=place.group, primitive=place.name)
+        if found := routes.look_up(UUID(options.primitive)):
+            return replace(options, group=found.group, primitive=found.name)
     if routes.group is not None:
         Locator(options.using, None, routes.group, scalars.name(options.primitive, "primitive")).resolve()
     return options

@@ -1,6 +1,8 @@
 """Queues that are named after their handler's options."""
 
 import multiprocessing
+import os
+from contextlib import suppress
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -24,6 +26,8 @@ for prefix, function in {"": follow, "a": afollow}.items():
     handler(f"{prefix}deleted", on_success="delete")(function)
     handler(f"{prefix}archived", on_success="archive")(function)
 
+handler("patient", timeout="1h")(follow)
+handler("timed-batch", timeout="500ms", batch=5)(lambda jobs: [follow(job) for job in jobs])
 handler("atomic", atomic=True)(follow)
 handler("atomic-timed", atomic=True, timeout="500ms")(follow)
 handler(get_primitive("tied", group="elsewhere").queue("tied"))(follow)
@@ -50,6 +54,15 @@ async def afollow_all(jobs):
 @handler(get_queue("fractions", codec=SimpleNamespace(encode=str, decode=Fraction)), batch=5)
 def add_up(jobs):
     return str(sum(job.body for job in jobs))
+
+
+@handler("files")
+def open_files(job):
+    """It notes nothing, since the journal needs a descriptor too."""
+    os.close(os.open(os.devnull, os.O_RDONLY))
+    with suppress(OSError):
+        while job.body:
+            os.open(os.devnull, os.O_RDONLY)
 
 
 @handler("quiet")

@@ -4,14 +4,20 @@ import asyncio
 import ctypes
 import multiprocessing
 import os
+import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from importlib import import_module
 from uuid import uuid4
 
 import psutil
+import psycopg
 from asgiref.sync import sync_to_async
 from django.contrib.auth.models import User
 from django.db import connection, transaction
@@ -19,10 +25,31 @@ from django.utils import timezone, translation
 
 from django_plaxqueue import current_job, get_queue
 from tests.waiting import wait_until
+from tests.worker.jobs import SLOW_WRITES
 from tests.worker.site.probes import journal
 from tests.worker.tenants import tenant, trace
 
 _hoard = []
+_own_thread = ThreadPoolExecutor(1)
+
+
+def _read_socket():
+    near, far = socket.socketpair()
+    with near, far:
+        near.recv(1)
+
+
+def _query():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_sleep(600)")
+
+
+HANGS = {
+    "sleep": lambda: time.sleep(600),
+    "socket": _read_socket,
+    "query": _query,
+    "regex": lambda: re.match(r"(a+)+$", "a" * 60 + "!"),
+}
 
 
 class Steps:
@@ -77,6 +104,9 @@ class Steps:
     def progress(self, *args):
         self.job.progress(*args)
 
+    def read_own_record(self):
+        return get_queue(self.job.queue).get(self.job.id).status
+
     def ack_by_receipt(self):
         get_queue(self.job.queue).ack(self.job.receipt)
 
@@ -99,6 +129,11 @@ class Steps:
     def sql(self, text):
         with connection.cursor() as cursor:
             cursor.execute(text)
+
+    def sql_value(self, text):
+        with connection.cursor() as cursor:
+            cursor.execute(text)
+            return cursor.fetchone()[0]
 
     def close_connection(self):
         connection.close()
@@ -130,6 +165,76 @@ class Steps:
 
     def leave_thread(self):
         threading.Thread(target=time.sleep, args=(600,), daemon=False).start()
+
+    def make_garbage(self, megabytes):
+        tree = {"data": b"x" * (megabytes << 20), "children": []}
+        tree["children"] += [{"parent": tree} for _ in range(100)]
+
+    def connect_elsewhere(self):
+        psycopg.connect(os.environ["DATABASE_URL"], dbname="no_such_database")
+
+    def in_thread(self, name, *args):
+        _own_thread.submit(getattr(self, name), *args).result()
+
+    def shout(self, megabytes):
+        raise ValueError("x" * (megabytes << 20))
+
+    def on_run(self, number, name, *args):
+        """Take a step in one of the job's runs only."""
+        if len(journal.find("start", id=self.job.id)) == number:
+            getattr(self, name)(*args)
+
+    def hang(self, how="sleep"):
+        try:
+            HANGS[how]()
+        finally:
+            self.sql("SELECT 1")
+            self.note("cleaned up")
+
+    def never_stop(self):
+        while True:
+            with suppress(BaseException):
+                time.sleep(600)
+
+    async def anever_stop(self):
+        while True:
+            with suppress(BaseException):
+                await asyncio.sleep(600)
+
+    async def in_sync(self, name, *args):
+        return await sync_to_async(getattr(self, name))(*args)
+
+    def in_transaction(self, *steps):
+        with transaction.atomic():
+            for name, *args in steps:
+                getattr(self, name)(*args)
+
+    def slow_write(self):
+        self.sql(
+            "INSERT INTO auth_user (username, first_name, last_name, email, password, is_superuser, "
+            f"is_staff, is_active, date_joined) SELECT random(), {self.job.id}, '', '', '', false, false, "
+            "true, now() FROM pg_sleep(60)"
+        )
+
+    def count_slow_writes(self):
+        return self.sql_value(f"SELECT count(*) {SLOW_WRITES}")
+
+    def start_programs(self):
+        for detached in (False, True):
+            _hoard.append(subprocess.Popen(["sleep", "600"], start_new_session=detached))
+            self.note("program", program=_hoard[-1].pid)
+
+    def write_elsewhere(self, where):
+        if where == "asyncio.run":
+            asyncio.run(self.awrite())
+        else:
+            self.in_thread("write")
+
+    def import_module(self, name):
+        return import_module(name).VALUE
+
+    def leave_orphan(self):
+        subprocess.run("true & echo", shell=True, check=True, capture_output=True)
 
     def kill_process(self):
         os.kill(os.getpid(), signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""The supervisor's side of the database: renewing leases, and the register."""
+"""Renewing the leases of a worker's jobs, and its own row in the register of workers."""
 
 import os
 import socket
@@ -9,44 +9,49 @@ from contextlib import suppress
 from django_plaxqueue.store import workers
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 from django_plaxqueue.version import VERSION
-from django_plaxqueue.worker.link import Link, Unreachable
+from django_plaxqueue.worker.child_process import ChildProcess
+from django_plaxqueue.worker.connection import Unreachable, WorkerConnection
 from django_plaxqueue.worker.options import Options
-from django_plaxqueue.worker.process import Process
 from django_plaxqueue.worker.renewal import TICK
 from django_plaxqueue.worker.routes import Routes
+from django_plaxqueue.worker.shared import RUNNING
 
 
-class Keeper:
+class Heartbeat:
     """It has a thread of its own, so that a silent database delays no signal and no kill."""
 
-    def __init__(self, options: Options, routes: Routes, name: str, children: list[Process]) -> None:
+    def __init__(self, options: Options, routes: Routes, name: str, children: list[ChildProcess]) -> None:
         self.options, self.routes, self.name, self.children = options, routes, name, children
         self.stopping = False
         self.registered, self.over = threading.Event(), threading.Event()
         self._reported: tuple[float, object] = (-workers.REPORT_EVERY, None)
 
     def run(self) -> None:
-        link = Link(self.options.using)
+        connection = WorkerConnection(self.options.using)
         while not self.over.is_set():
             with suppress(Unreachable):
                 for child in list(self.children):
                     if not child.ended and child.renewal.needed() and not child.frozen:
-                        link.call(child.renewal.run)
-                self._report(link)
+                        connection.call(child.renewal.run)
+                self._report(connection)
             self.over.wait(TICK)
         with suppress(Unreachable):
-            link.call(workers.remove, self.options.using, self.name)
-        link.close()
+            connection.call(workers.remove, self.options.using, self.name)
+        connection.close()
 
-    def _report(self, link: Link) -> None:
+    def _report(self, connection: WorkerConnection) -> None:
         reported_at, reported = self._reported
         if (age := time.monotonic() - reported_at) < 1:
             return
-        running = sorted(id for child in list(self.children) for _, id in child.board.running())
-        if age < workers.REPORT_EVERY and reported == (running, self.stopping):
+        children = list(self.children)
+        running = sorted(
+            each.id for child in children for each in child.shared.entries() if each.state in RUNNING
+        )
+        stalled = any(child.stalled for child in children)
+        if age < workers.REPORT_EVERY and reported == (running, self.stopping, stalled):
             return
         options, routes = self.options, self.routes
-        link.call(
+        connection.call(
             lambda: workers.report(
                 options.using,
                 name=self.name,
@@ -61,9 +66,10 @@ class Keeper:
                 concurrency=options.concurrency,
                 running=running,
                 stopping=self.stopping,
+                stalled=stalled,
             )
         )
-        self._reported = (time.monotonic(), (running, self.stopping))
+        self._reported = (time.monotonic(), (running, self.stopping, stalled))
         self.registered.set()
 
     def _queues(self) -> list[str]:
@@ -75,6 +81,6 @@ class Keeper:
                 names.add(name)
             elif locator.id is None:
                 names.add(f"{locator.group}/{locator.name}/{name}")
-            elif place := routes.place(locator.id):
-                names.add(f"{place.group}/{place.name}/{name}")
+            elif primitive := routes.look_up(locator.id):
+                names.add(f"{primitive.group}/{primitive.name}/{name}")
         return sorted(names)

@@ -1,0 +1,88 @@
+"""What a fetcher knows of one route that may have due jobs: when to claim from it, and how many."""
+
+import math
+from dataclasses import dataclass
+
+from django_plaxqueue.store.db import notify
+from django_plaxqueue.store.jobs.claim import AT, Blocker, Claim, Request, Row
+from django_plaxqueue.values.scalars import MAX_BATCH
+from django_plaxqueue.worker.routes import Route
+
+POLL = 1.0
+#: Each place in the pool may have this many seconds of work waiting for it, so slow jobs get no prefetch.
+PREFETCH = 0.05
+PREFETCH_CHARACTERS = 4_000_000
+#: A claim goes on from the last one, and starts from the head this often, to find late
+#: commits, higher priorities and expired leases.
+RESCAN = 0.1
+#: A claim that finds several new jobs delays the next by this much for each. Claiming at every
+#: notification from many producers would take the server's time from their sends.
+GATHER = 0.0005
+#: Jobs that are at risk, and quicker than this, are claimed one at a time.
+QUICK = 0.02
+
+
+@dataclass(slots=True)
+class Backlog:
+    route: Route
+    not_before: float = 0.0
+    #: Do not conclude that it is empty before this time: a notification covers sends until then.
+    watch_until: float = 0.0
+    #: The last row of a full claim, which the next one goes on from.
+    after: Row | None = None
+    #: It was empty until a notification, which says at what priority to look.
+    just_notified: bool = False
+    rescan_at: float = 0.0
+    #: Under a stream of sends, notifications do not bring the next claim forward past this time.
+    gather_until: float = 0.0
+    #: The most jobs to prefetch. It starts small and grows, so as never to lock far more rows than it gets.
+    window: int = MAX_BATCH // 10
+    limited: bool = False
+    #: Its next job is at risk: on its last attempt, or lost before. If the whole worker died, nobody
+    #: would know whether that job had started, so it must not wait in a prefetch.
+    at_risk: bool = False
+
+    @property
+    def batch(self) -> int:
+        return (self.route.handler and self.route.handler.batch) or 1
+
+    @property
+    def is_quick(self) -> bool:
+        return (self.route.runtime.seconds or 0) <= QUICK
+
+    def prefetch(self, places: int) -> int:
+        """How many runs may wait for a place."""
+        seconds = self.route.runtime.expected
+        if seconds is None or seconds > PREFETCH or self.limited or self.at_risk:
+            return 0
+        return min(int(places * PREFETCH / max(seconds, 1e-6)), self.window // self.batch)
+
+    def position(self, now: float) -> tuple[int | None, Row | None]:
+        """The priority and the row to claim from. With neither, the claim looks at everything."""
+        if self.after and now < self.rescan_at:
+            return self.after[AT["priority"]], self.after
+        return 0 if self.just_notified else None, None
+
+    def update(self, request: Request, found: Claim, started: float, now: float) -> bool:
+        """Take note of a claim, and return whether the route may have more."""
+        rows, full = found.rows, len(found.rows) == request.count
+        self.limited, self.just_notified = found.limited, False
+        self.at_risk = found.blocker == Blocker.NO_ROOM
+        if request.priority is None:
+            # Behind an old transaction the walk from the head grows long: keep it a small part of the time.
+            self.rescan_at = now + max(RESCAN, 10 * (now - started) if full else 0)
+        self.after = rows[-1] if full else None
+        if rows:
+            self.gather_until = 0 if full else now + min((len(rows) - 1) * GATHER, notify.QUIET)
+            size = len(rows[0][AT["body"]]) + len(rows[-1][AT["body"]])
+            self.window = min(
+                max(4 * len(rows), self.window // 2), MAX_BATCH, 2 * PREFETCH_CHARACTERS // size
+            )
+        if found.blocker in (Blocker.LIMITED, Blocker.BUSY):
+            self.not_before = now + min(found.wait or (0 if rows else 0.05), POLL)
+        elif found.blocker == Blocker.HELD:
+            return False
+        elif not (full or request.after or found.blocker):
+            watched = started < self.watch_until or request.priority is not None
+            self.not_before = min(self.watch_until, now + notify.QUIET) if watched else math.inf
+        return self.not_before != math.inf

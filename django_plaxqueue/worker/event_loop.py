@@ -1,0 +1,126 @@
+"""Running async handlers. The loop is on the main thread, where a signal can reach one that blocks it."""
+
+import asyncio
+import inspect
+import signal
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context, copy_context
+from time import monotonic
+from types import FrameType
+
+from asgiref.sync import ThreadSensitiveContext
+
+from django_plaxqueue.worker.attempt import Run
+from django_plaxqueue.worker.executor import Executor
+from django_plaxqueue.worker.failures import timed_out
+from django_plaxqueue.worker.job import running
+from django_plaxqueue.worker.shared import RUNNING, SharedAttempts, State
+from django_plaxqueue.worker.sync_thread import SyncThread
+from django_plaxqueue.worker.threads import vital
+
+#: How often the loop looks for cancelled jobs.
+TICK = 0.1
+#: A loop that has missed its tick for this long is blocked.
+BLOCKED_AFTER = 0.5
+#: Jobs that never await let the loop do its other work this often.
+YIELD_EVERY = 0.005
+
+
+class EventLoop:
+    def __init__(
+        self,
+        shared: SharedAttempts,
+        executor: Executor,
+        finish: Callable[[Run, float], Run | None],
+        dispatch: Callable[[Run | None], None],
+    ) -> None:
+        """`finish` takes an ended run and gives the next. `dispatch` takes one that this task cannot run."""
+        self.sync_thread = SyncThread()
+        self._shared, self._executor, self._finish, self._dispatch = shared, executor, finish, dispatch
+        self._loop = asyncio.new_event_loop()
+        self._runs: dict[asyncio.Task[Run | None], Run] = {}
+        self._over = asyncio.Event()
+        self._ticking = False
+        self._interrupted = 0
+        #: What each job starts from.
+        self._context = Context()
+
+    def serve(self, on_start: Callable[[], object]) -> None:
+        """Run the loop until stop()."""
+        asyncio.set_event_loop(self._loop)
+        signal.signal(signal.SIGALRM, self._interrupt)
+        main = self._loop.create_task(self._main(on_start))
+        while not main.done():
+            # asyncio lets these out of any task that a handler started.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_until_complete(main)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._over.set)
+
+    def submit(self, run: Run) -> None:
+        self._loop.call_soon_threadsafe(self._start_task, run)
+
+    async def _main(self, on_start: Callable[[], object]) -> None:
+        on_start()
+        async with ThreadSensitiveContext(executor=self.sync_thread):
+            self._context = copy_context()
+            while not self._over.is_set():
+                # A handler that cancels every task must not end this one.
+                with suppress(asyncio.CancelledError):
+                    await self._over.wait()
+
+    def _start_task(self, run: Run) -> None:
+        context = self._context.copy()
+        task = self._loop.create_task(self._work(run, context), context=context)
+        self._runs[task] = run
+        task.add_done_callback(self._task_done)
+        if not self._ticking:
+            self._tick()
+
+    @vital
+    def _task_done(self, task: asyncio.Task[Run | None]) -> None:
+        run = self._runs.pop(task)
+        self._dispatch(run if task.cancelled() else task.result())
+
+    async def _work(self, first: Run, context: Context) -> Run | None:
+        """A task for each job would cost more than a quick job. So reuse it until a job changes it."""
+        task, on_loop = asyncio.current_task(), State.ON_LOOP
+        assert task is not None
+        run: Run | None = first
+        yield_at = monotonic() + YIELD_EVERY
+        while run and run[0].place is on_loop:
+            self._runs[task], started = run, monotonic()
+            await self._executor.run_async(run, self.sync_thread.stop)
+            run = self._finish(run, started)
+            if context != self._context or task.cancelling() or started > yield_at:
+                break
+        return run
+
+    def _tick(self) -> None:
+        """Cancel the runs whose jobs were, and put off the alarm that goes off if the loop is blocked."""
+        self._ticking = bool(self._runs)
+        self._shared.loop_seen_at = monotonic()
+        signal.setitimer(signal.ITIMER_REAL, BLOCKED_AFTER * self._ticking, BLOCKED_AFTER)
+        for task, run in self._runs.items():
+            if all(each.revoked and each.state in RUNNING for each in run) and not task.cancelling():
+                task.cancel()
+        if self._ticking:
+            self._loop.call_later(TICK, self._tick)
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        """The loop is blocked. Raise inside the job that does it, if that job should have stopped."""
+        job, now = running.get(), monotonic()
+        # Outside a coroutine, the exception would hit asyncio's own code.
+        frames = traceback.walk_stack(frame)
+        if job is None or not any(each.f_code.co_flags & inspect.CO_COROUTINE for each, _ in frames):
+            return
+        attempt = job.this_attempt
+        if attempt.is_overdue(now):
+            raise asyncio.CancelledError  # Unlike TimeoutError, it passes `except Exception`.
+        if attempt.is_held and attempt.has_timed_out(now) and self._interrupted != attempt.serial:
+            self._interrupted = attempt.serial
+            raise timed_out(attempt.handler)

@@ -1,0 +1,117 @@
+"""A process that runs one job at a time on its main thread, for the child that started it.
+
+The child claims the jobs and stores their outcomes, so this needs no connection of its own.
+"""
+
+import fcntl
+import os
+import pickle
+import time
+import traceback
+from contextlib import suppress
+from contextvars import copy_context
+from multiprocessing.connection import Connection
+from types import FrameType
+from typing import NamedTuple
+
+from django.db import Error
+
+from django_plaxqueue.client.job import PROGRESS_EVERY
+from django_plaxqueue.store.jobs.claim import AT, Row
+from django_plaxqueue.worker import job_process
+from django_plaxqueue.worker.attempt import Attempt, Ending, Run
+from django_plaxqueue.worker.connection import WorkerConnection
+from django_plaxqueue.worker.executor import Executor
+from django_plaxqueue.worker.failures import JobError
+from django_plaxqueue.worker.handler_connections import HandlerConnections
+from django_plaxqueue.worker.handlers import NOT_LOADED
+from django_plaxqueue.worker.options import Options
+from django_plaxqueue.worker.routes import PrimitiveName
+from django_plaxqueue.worker.shared import SharedAttempts
+from django_plaxqueue.worker.threads import start_thread
+
+
+class Work(NamedTuple):
+    primitive: PrimitiveName
+    queue: str
+    #: Each attempt's row and slot.
+    attempts: list[tuple[Row, int]]
+
+
+class Stack(NamedTuple):
+    """Sent at a timeout, in case the job never gets to report where it was."""
+
+    text: str
+
+
+class Reply(NamedTuple):
+    endings: list[Ending]
+    timed_out: bool
+    #: It is short of memory or descriptors, and should not be used again.
+    spent: bool
+
+
+def main(channel: Connection, options: Options, worker: str, label: str, memory: int, lifeline: int) -> None:
+    # When the lifeline closes, the kernel sends this group SIGIO, which is fatal. No Python code has to run.
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    # The child decides when its jobs stop.
+    job_process.set_up(options, worker, label, on_signal=lambda: None)
+    Runner(channel, options, SharedAttempts.open(memory)).serve()
+
+
+class Runner:
+    def __init__(self, channel: Connection, options: Options, shared: SharedAttempts) -> None:
+        self._channel, self._options, self._shared = channel, options, shared
+        self._routes = options.routes()
+        self._executor, self._connections = Executor(self._routes.tasks), HandlerConnections()
+        self._timed_out = False
+
+    def serve(self) -> None:
+        start_thread("progress", self._write_progress)
+        with suppress(EOFError, ConnectionError):
+            while True:
+                run = self._attempts(self._channel.recv())
+                if run[0].handler is not NOT_LOADED or self._executor.load_task(run[0]):
+                    self._run(run)
+                timed_out = self._timed_out or run[0].has_timed_out(time.monotonic())
+                spent = job_process.reason_to_retire(self._options) is not None
+                self._channel.send(Reply([_portable(attempt) for attempt in run], timed_out, spent))
+
+    def _attempts(self, work: Work) -> Run:
+        route = self._routes.find(work.primitive, work.queue, work.attempts[0][0][AT["task"]] is not None)
+        if route is None:
+            raise LookupError(f"Queue {work.queue} has lost its handler since the worker started.")
+        handler = route.handler or NOT_LOADED
+        return tuple(Attempt(route, handler, row, self._shared, slot) for row, slot in work.attempts)
+
+    def _run(self, run: Run) -> None:
+        connections = self._connections
+        connections.prepare(time.monotonic(), at_once=False)
+        copy_context().run(self._executor.run_here, run, connections, connections.finish, self._on_timeout)
+        with suppress(Error):
+            self._executor.progress.flush(run)
+
+    def _on_timeout(self, frame: FrameType | None) -> None:
+        self._timed_out = True
+        self._channel.send(Stack("".join(traceback.format_stack(frame, limit=20))))
+
+    def _write_progress(self) -> None:
+        progress, connection = self._executor.progress, None
+        while True:
+            time.sleep(PROGRESS_EVERY / 2)
+            if progress.postponed:
+                connection = connection or WorkerConnection(self._options.using)
+                connection.retry(progress.flush)
+
+
+def _portable(attempt: Attempt) -> Ending:
+    """A traceback cannot be pickled, so the child's log gets the exception with its text as a note."""
+    outcome = attempt.outcome
+    if outcome.exception is not None and not isinstance(outcome.exception, JobError):
+        try:
+            outcome.exception = pickle.loads(pickle.dumps(outcome.exception))
+            outcome.exception.add_note(f"In its own process:\n{outcome.error}")
+        except Exception:
+            outcome.exception = JobError(outcome.error)
+    return attempt.ending()

@@ -1,0 +1,146 @@
+"""Running jobs side by side: on threads, on the event loop, or in isolated processes.
+
+The pool has --concurrency places. Each works through the waiting runs until none is left, and moves
+between a thread and the loop as their kind requires.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from time import monotonic
+
+from django_plaxqueue.worker.attempt import Run
+from django_plaxqueue.worker.completer import Completer
+from django_plaxqueue.worker.event_loop import EventLoop
+from django_plaxqueue.worker.executor import Executor
+from django_plaxqueue.worker.handler_connections import HandlerConnections, cut_unmanaged
+from django_plaxqueue.worker.handlers import NOT_LOADED
+from django_plaxqueue.worker.isolation import Isolation
+from django_plaxqueue.worker.shared import SharedAttempts, State
+from django_plaxqueue.worker.threads import vital
+from django_plaxqueue.worker.wakeup import Wakeup
+
+
+class _JobThread:
+    def __init__(self) -> None:
+        self.connections = HandlerConnections()
+        self.run: Run | None = None
+
+
+class Pool:
+    def __init__(
+        self,
+        places: int,
+        shared: SharedAttempts,
+        executor: Executor,
+        isolation: Isolation,
+        completer: Completer,
+        has_room: Wakeup,
+    ) -> None:
+        self.places = self.free = places
+        #: Each run, with the time by which it must have started.
+        self.waiting: deque[tuple[Run, float]] = deque()
+        #: `has_room` is set when a place comes free, or once no more than this many runs wait.
+        self.low_water = -1
+        self.loop = EventLoop(shared, executor, self._finish, self._dispatch)
+        self._executor, self._isolation, self._completer = executor, isolation, completer
+        self._shared, self._has_room = shared, has_room
+        # Each job starts from this context, so none inherits another's language, time zone or tenant.
+        self._context = copy_context()
+        self._lock = threading.Lock()
+        self._threads = ThreadPoolExecutor(places, "plaxqueue-job")
+        self._job_threads: dict[int, _JobThread] = {}
+
+    def add(self, runs: Iterable[Run], start_by: float) -> None:
+        self.waiting.extend([(run, start_by) for run in runs])
+        while True:
+            with self._lock:
+                if not self.free or not self.waiting:
+                    return
+                self.free -= 1
+            self._dispatch(self._next())
+
+    def give_back(self, before: float) -> list[Run]:
+        """Return to their queues the waiting runs that should have started by a time."""
+        late = []
+        with suppress(IndexError):
+            while self.waiting[0][1] < before:
+                late.append(self.waiting.popleft()[0])
+                self._give_back(late[-1])
+        return late
+
+    def cut_connections(self, using: str) -> None:
+        """The database has gone silent, so a query on any older connection would wait for ever."""
+        for thread in list(self._job_threads.values()):
+            thread.connections.cut(using)
+        self.loop.sync_thread.cut(using)
+        self._isolation.distrust_connections()
+        cut_unmanaged(using)
+
+    def cut_overdue(self) -> None:
+        """A thread cannot be stopped, but its statement can, and its locks can be freed."""
+        now = monotonic()
+        for thread in list(self._job_threads.values()):
+            if (run := thread.run) and all(attempt.is_overdue(now) for attempt in run):
+                thread.connections.cut()
+
+    def _give_back(self, run: Run) -> None:
+        for attempt in run:
+            attempt.give_back()
+        self._completer.add(run)
+
+    def _finish(self, run: Run, started: float) -> Run | None:
+        """Pass on a run that has ended, and return its place's next."""
+        run[0].route.runtime.add(monotonic() - started)
+        self._completer.add(run)
+        return self._next()
+
+    def _next(self) -> Run | None:
+        """With None, the place is free again."""
+        while True:
+            try:
+                run, start_by = self.waiting.popleft()
+            except IndexError:
+                with self._lock:
+                    if self.waiting:
+                        continue
+                    self.free += 1
+                self._has_room.set()
+                return None
+            if len(self.waiting) <= self.low_water:
+                self.low_water = -1
+                self._has_room.set()
+            if monotonic() < start_by and not self._shared.stopping:
+                return run
+            self._give_back(run)
+
+    def _dispatch(self, run: Run | None) -> None:
+        if run is not None and run[0].place is State.ON_LOOP:
+            self.loop.submit(run)
+        elif run is not None:
+            self._threads.submit(self._work, run)
+
+    @vital
+    def _work(self, first: Run) -> None:
+        ident = threading.get_ident()
+        thread = self._job_threads.get(ident) or self._job_threads.setdefault(ident, _JobThread())
+        connections, executor, context = thread.connections, self._executor, self._context
+        on_loop, isolated = State.ON_LOOP, State.ISOLATED
+        run: Run | None = first
+        while run and run[0].place is not on_loop:
+            started = monotonic()
+            if run[0].handler is NOT_LOADED:
+                if executor.load_task(run[0]):
+                    continue
+            elif run[0].place is isolated:
+                self._isolation.run(run)
+            else:
+                connections.prepare(started, at_once=run is first)
+                thread.run = run
+                context.copy().run(executor.run_sync, run, connections.finish)
+                thread.run = None
+            run = self._finish(run, started)
+        self._dispatch(run)
