@@ -14,7 +14,7 @@ from django_plaxqueue.admin.screen import PAGE, Screen
 from django_plaxqueue.client.job_ids import job_numbers
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 
-#: What a confirmation found, and how far the work has got. It travels in the form, signed.
+#: What the confirmation page showed, and how far the work has got. It is a signed field of the form.
 Plan = dict[str, Any]
 #: A message that ends the action, a response of its own, or None while there is more to do.
 Result = str | HttpResponseBase | None
@@ -73,7 +73,7 @@ class Action(Screen):
         return self.confirm(question, form, question.plan)
 
     def ids(self) -> tuple[int, ...]:
-        """The rows that were ticked."""
+        """The ids of the rows that were ticked."""
         given = self.request.GET.getlist("id")
         if len(given) > 2 * PAGE:
             raise InvalidArgument(_("Select at most %d rows.") % (2 * PAGE))

@@ -19,7 +19,7 @@ TIMES = [*(n * 10**e for e in range(-4, 1) for n in (1, 2, 4)), 10, 20, 60, 120,
 class Series:
     kind: str
     label: str
-    #: Over the whole chart.
+    #: Its total or percentile over the whole chart.
     figure: str
     path: str
 
@@ -35,7 +35,7 @@ class Chart:
 
 
 def bars(columns: Sequence[Sequence[int]], top: float) -> list[str]:
-    """One path for each layer of some stacked columns. Anything above zero can be seen."""
+    """One path for each layer of some stacked columns. A value above zero gets a visible height."""
     paths = [""] * len(columns[0])
     for x, column in enumerate(columns):
         floor = 100.0

@@ -98,7 +98,7 @@ class Cancel(EachJob, section=models.Job, name="cancel"):
         return ngettext("Cancelled %d job.", "Cancelled %d jobs.", count) % count
 
 
-class Drop(EachJob, section=models.Job, name="discard"):
+class Discard(EachJob, section=models.Job, name="discard"):
     permission, label, statuses = "discard_job", _("Discard"), ("ready",)
 
     def ask(self) -> Question:

@@ -1,4 +1,4 @@
-"""What there is to look back on: the archive, the workers and the audit log."""
+"""The screens of the archive, the workers and the audit log."""
 
 from datetime import timedelta
 from typing import Any
@@ -17,7 +17,7 @@ from django_plaxqueue.store.db.database import table, transaction
 from django_plaxqueue.store.queries import listing
 from django_plaxqueue.store.queries.filters import JobFilter
 
-#: An entry is written by the statement that changes the job, so their times agree far better than this.
+#: The margin when a job's audit entries are looked for by its own timestamps.
 SLACK = timedelta(seconds=1)
 
 

@@ -1,4 +1,4 @@
-"""What is wrong, and then every queue."""
+"""The overview: a list of problems, and a row for each queue."""
 
 from itertools import groupby
 from typing import Any

@@ -35,7 +35,7 @@ from django_plaxqueue.values import records, scalars
 from django_plaxqueue.values.scalars import DEFAULT_NAME
 
 PAGE = 50
-#: Where a count stops: on a page with few rows, and on any other.
+#: The most jobs that a count reads: on a page with few rows, and on any other.
 CAPS, FEW_ROWS = (1000, 100), 12
 #: How many rows a page looks through for something that no index finds: at first, and when asked for more.
 WINDOWS = (5_000, 500_000)
@@ -211,7 +211,7 @@ class Screen(View):
         return records.Page(ids.data, ids.next and signer.sign(ids.next))
 
     def cap(self, rows: int) -> int | None:
-        """Where each of so many rows stops counting. The more rows, the sooner."""
+        """The most jobs to count for each row of a page with this many rows."""
         return None if self.param("exact") else CAPS[rows > FEW_ROWS]
 
     @property

@@ -1,4 +1,4 @@
-"""How the screens hang in an AdminSite: one ModelAdmin for each section, with none of its usual views."""
+"""Adding the screens to an AdminSite: one ModelAdmin for each section, with none of its usual views."""
 
 from typing import TYPE_CHECKING, Any
 

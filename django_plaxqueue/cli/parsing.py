@@ -103,7 +103,7 @@ def _keep_errors_short(parser: ArgumentParser) -> None:
 
 
 def primitive_of(options: Namespace) -> Primitive:
-    """The primitive that the options name, which exists. An id is also a valid name, and the name wins."""
+    """The primitive that the options name, which exists. The text is tried as a name first, then as an id."""
     primitive = get_primitive(options.primitive, group=options.group, using=options.database)
     try:
         found = primitive.info()

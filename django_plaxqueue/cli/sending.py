@@ -2,8 +2,8 @@
 
 import io
 import sys
-from argparse import ArgumentTypeError, Namespace
-from collections.abc import Iterator
+from argparse import SUPPRESS, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from functools import partial
@@ -14,16 +14,16 @@ from django.db.transaction import atomic
 
 from django_plaxqueue import conf
 from django_plaxqueue.cli.console import Console, as_dict, counted
-from django_plaxqueue.cli.parsing import QUEUE, Commands, argument, queue_of
+from django_plaxqueue.cli.parsing import QUEUE, Argument, Commands, argument, queue_of
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import BodyTooLarge, InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.jobs.insert import Row
 from django_plaxqueue.values import bodies
-from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
+from django_plaxqueue.values.messages import OPTIONS, Message
 
 commands = Commands()
 
-#: A file is sent in batches of about this many characters, counting each row's own weight too.
+#: A file is sent in batches of about this many characters, counting ROW_WEIGHT for each row's other columns.
 BATCH_SIZE = 2_000_000
 ROW_WEIGHT = 200
 
@@ -42,25 +42,28 @@ def time(text: str) -> datetime:
         raise ArgumentTypeError(f"{text!r} is not a time such as 2030-01-31T09:00Z") from None
 
 
-#: The options of a send that a publish has too.
-JOB_OPTIONS = (
-    argument("--delay", metavar="DURATION", help="hide it for this long, such as 5m"),
-    argument("--priority", type=int, default=0, metavar="N", help="-100 to 100; higher goes first"),
-    argument(
-        "--max-attempts",
-        type=whole_or_none,
-        default=DEFAULT_MAX_ATTEMPTS,
-        metavar="N",
-        help="or 'none' for no limit (default: %(default)s)",
-    ),
-    argument("--meta", metavar="JSON", help="an object that travels beside the body"),
-)
+METAVARS = {"duration": "DURATION", "time": "TIME", "integer": "N", "key": "KEY", "object": "JSON"}
 BODY_HELP = "as JSON, so text needs its own quotes: '\"hello\"'"
 
 
+def option_flags(names: Iterable[str]) -> Iterator[Argument]:
+    """A flag for each of these options of a send. One that is not given is left out of the namespace."""
+    for name in names:
+        option = OPTIONS[name]
+        parse: Callable[[str], object] = time if option.kind == "time" else str
+        help = option.help
+        if option.kind == "integer":
+            parse = whole_or_none if option.nullable else int
+            help += f" The default is {option.default}." + (" 'none' is no limit." if option.nullable else "")
+        flag = f"--{name.replace('_', '-')}"
+        yield argument(flag, type=parse, default=SUPPRESS, metavar=METAVARS[option.kind], help=help)
+
+
 def job_options(options: Namespace) -> dict[str, Any]:
-    meta = None if options.meta is None else bodies.decode(options.meta, "meta")
-    return {name: getattr(options, name) for name in ("delay", "priority", "max_attempts")} | {"meta": meta}
+    """The values of the flags from option_flags()."""
+    given = {name: value for name, value in vars(options).items() if name in OPTIONS}
+    objects = (name for name in given if OPTIONS[name].kind == "object")
+    return given | {name: bodies.decode(given[name], name) for name in objects}
 
 
 @commands.add(
@@ -69,11 +72,7 @@ def job_options(options: Namespace) -> dict[str, Any]:
     argument("body", nargs="?", help=BODY_HELP),
     argument("--file", metavar="PATH", help="JSON Lines, one body to a line; - is standard input"),
     argument("--encoding", default="utf-8", help="the file's encoding (default: %(default)s)"),
-    *JOB_OPTIONS,
-    argument("--run-at", type=time, metavar="TIME", help="hide it until then, such as 2030-01-31T09:00Z"),
-    argument("--idempotency-key", metavar="KEY", help="do nothing if the queue has a job with this key"),
-    argument("--dedupe-key", metavar="KEY", help="do nothing if an unfinished job has this key"),
-    argument("--concurrency-key", metavar="KEY", help="jobs that share a key run one at a time"),
+    *option_flags(OPTIONS),
 )
 def send(console: Console, options: Namespace) -> None:
     """Send one job and print its id, or send a file of jobs.
@@ -82,8 +81,7 @@ def send(console: Console, options: Namespace) -> None:
     """
     if (options.body is None) == (options.file is None):
         raise InvalidArgument("Give either a body or --file.")
-    more = ("run_at", "idempotency_key", "dedupe_key", "concurrency_key")
-    given = job_options(options) | {name: getattr(options, name) for name in more}
+    given = job_options(options)
     if options.file is not None:
         return _send_file(console, options, given)
     sent = queue_of(options).send(bodies.decode(options.body), **given)
@@ -93,7 +91,7 @@ def send(console: Console, options: Namespace) -> None:
 
 
 def _send_file(console: Console, options: Namespace, given: dict[str, Any]) -> None:
-    if options.idempotency_key is not None or options.dedupe_key is not None:
+    if any(OPTIONS[name].group == "duplicates" for name in given):
         raise InvalidArgument("One key for a whole file would drop every line but the first.")
     queue = queue_of(options)
     queue.to_row(Message(None, **given))  # So that a bad option is not blamed on a line.

@@ -4,8 +4,9 @@ from argparse import Namespace
 
 from django_plaxqueue.cli.console import Console, as_dict, counted
 from django_plaxqueue.cli.parsing import PRIMITIVE, QUEUE, Commands, argument, primitive_of
-from django_plaxqueue.cli.sending import BODY_HELP, JOB_OPTIONS, job_options
+from django_plaxqueue.cli.sending import BODY_HELP, job_options, option_flags
 from django_plaxqueue.values import bodies
+from django_plaxqueue.values.messages import PUBLISH_OPTIONS
 
 commands = Commands("topic", "Subscribe queues to topics, and publish.")
 
@@ -32,7 +33,7 @@ def list_(console: Console, options: Namespace) -> None:
     console.table(primitive_of(options).topics.subscriptions(), "topic queue", "No subscriptions.")
 
 
-@commands.add("publish", TOPIC, argument("body", help=BODY_HELP), *PRIMITIVE, *JOB_OPTIONS)
+@commands.add("publish", TOPIC, argument("body", help=BODY_HELP), *PRIMITIVE, *option_flags(PUBLISH_OPTIONS))
 def publish(console: Console, options: Namespace) -> None:
     """Send a body to every subscribed queue, in any group."""
     body = bodies.decode(options.body)

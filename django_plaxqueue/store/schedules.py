@@ -81,15 +81,18 @@ REMOVE = audited(
 DELETE = audited("DELETE FROM plaxqueue_schedule WHERE name = %(name)s RETURNING 1")
 PAUSE = audited(_UPDATE.format("paused = %(paused)s, next_at = %(next_at)s, error = NULL, retry_at = NULL"))
 
-#: Each of these takes arrays in the order of `names`.
-_UPDATE_EACH = "UPDATE plaxqueue_schedule SET {} WHERE name = ANY((SELECT %(names)s::text[])::text[])"
-_OWN = "[array_position(%(names)s::text[], name::text)]"
-_ITS_CLOCK = f"(%(clocks)s::timestamptz[]){_OWN}"
+_NAMED = "name = ANY((SELECT %(names)s::text[])::text[])"
+# The subqueries hide the arrays' length, so that a long one does not invite a table scan.
+_UPDATE_EACH = """
+    UPDATE plaxqueue_schedule SET {changes}
+    FROM unnest((SELECT %(names)s::text[]), (SELECT %(clocks)s::timestamptz[]), (SELECT %(values)s::{type}[]))
+        AS given (schedule, clock, value)
+    WHERE name = schedule"""
 ADVANCE = _UPDATE_EACH.format(
-    f"next_at = (%(slots)s::timestamptz[]){_OWN}, reached_at = {_ITS_CLOCK}, error = NULL, retry_at = NULL"
+    changes="next_at = value, reached_at = clock, error = NULL, retry_at = NULL", type="timestamptz"
 )
-RAN = _UPDATE_EACH.format(f"last_run_at = {_ITS_CLOCK}, last_job_id = (%(job_ids)s::bigint[]){_OWN}")
-FAIL = _UPDATE_EACH.format(f"error = %(error)s, retry_at = {from_now(str(RETRY))}")
+RAN = _UPDATE_EACH.format(changes="last_run_at = clock, last_job_id = value", type="bigint")
+FAIL = f"UPDATE plaxqueue_schedule SET error = %(error)s, retry_at = {from_now(str(RETRY))} WHERE {_NAMED}"
 
 
 class Stored(NamedTuple):
@@ -169,13 +172,12 @@ def lock_declared(using: str) -> list[Stored]:
 
 def lock_due(using: str, names: list[str]) -> list[Stored]:
     """Those of these schedules whose slot nobody else is sending, or has just sent."""
-    chosen = "name = ANY((SELECT %(names)s::text[])::text[])"
     # IS TRUE hides the condition from the planner, which might otherwise read every due schedule.
     lock = f"""SELECT name FROM plaxqueue_schedule
-        WHERE {chosen} AND ({_ACTIVE} AND {_WAIT} <= 0) IS TRUE FOR UPDATE SKIP LOCKED"""
+        WHERE {_NAMED} AND ({_ACTIVE} AND {_WAIT} <= 0) IS TRUE FOR UPDATE SKIP LOCKED"""
     locked = [name for (name,) in execute(using, lock, {"names": names})]
     # A second statement, as the first may have begun before the last job was committed, and not see it.
-    return _read(using, f"AND {chosen} ORDER BY next_at, name", names=locked) if locked else []
+    return _read(using, f"AND {_NAMED} ORDER BY next_at, name", names=locked) if locked else []
 
 
 def clock(using: str, name: str) -> datetime:
@@ -212,11 +214,11 @@ def set_paused(using: str, stored: Stored, paused: bool, next_at: datetime) -> N
 
 
 def advance(using: str, schedules: Sequence[Stored], slots: list[datetime]) -> None:
-    execute(using, ADVANCE, _arrays(schedules) | {"slots": slots})
+    execute(using, ADVANCE, _arrays(schedules) | {"values": slots})
 
 
 def record_runs(using: str, schedules: Sequence[Stored], job_ids: list[int]) -> None:
-    execute(using, RAN, _arrays(schedules) | {"job_ids": job_ids})
+    execute(using, RAN, _arrays(schedules) | {"values": job_ids})
 
 
 def record_failure(using: str, schedules: Sequence[Stored], error: str) -> None:

@@ -202,6 +202,18 @@ def test_many_that_are_due_at_once_are_sent_in_a_few_bounded_rounds(monkeypatch)
     assert set(Schedule.objects.values_list("last_job_id", flat=True)) == set(jobs("id"))
 
 
+def test_a_round_reads_its_own_schedules_and_not_all_that_are_due(monkeypatch):
+    save(every="36500d")
+    copy_first(40 * store.ROUND)
+    Schedule.objects.update(next_at=datetime.now(UTC) - timedelta(seconds=1))
+    sql("ANALYZE plaxqueue_schedule")
+    monkeypatch.setattr(schedules, "TIME_LIMIT", 0)
+    [(before,)] = sql(ROWS_READ)
+    run_due("default")
+    assert len(jobs()) == store.ROUND
+    assert sql(ROWS_READ)[0][0] - before < 10 * store.ROUND
+
+
 def test_in_a_batch_each_keeps_its_own_slots_and_last_job(monkeypatch):
     monkeypatch.setattr(schedule_slots, "MAX_JOBS", 4)
     for name, options in {

@@ -11,6 +11,7 @@ import pytest
 from django.db import connection
 
 from django_plaxqueue import get_queue, schedule
+from django_plaxqueue.client.saved_schedules import save_schedule
 from django_plaxqueue.client.schedules import list_schedules, pause_schedule, run_due, sync_schedules
 from django_plaxqueue.models import Job, ScheduleSet, Worker
 from django_plaxqueue.store import time_travel
@@ -92,3 +93,20 @@ def test_eight_at_the_same_instant(transactional_db, isolation):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))
     assert sorted(jobs("queue")) == ["once"] + ["reports"] * rounds
+
+
+def test_two_services_keep_their_schedules_and_send_a_saved_one_once(start_worker):  # noqa: F811
+    def start(bodies, *more):
+        return start_worker(imports=["tests.schedules.site", *more], SCHEDULES=json.dumps(bodies))
+
+    save_schedule("saved", every="200ms", queue="saved", missed="all")
+    start({"shop": 1})
+    more_ticks("shop", 1)
+    start({"billing": 1, "dropped": 1}, "json")
+    more_ticks("dropped", 1)
+    start({"billing": 1}, "json")
+    wait_until(lambda: [info.name for info in list_schedules()] == ["billing", "saved", "shop"], 60)
+    for queue in ("shop", "billing"):
+        more_ticks(queue)
+    slots = Job.objects.filter(queue="saved").order_by("slot").values_list("slot", flat=True)
+    assert {later - earlier for earlier, later in pairwise(slots)} == {timedelta(milliseconds=200)}
