@@ -125,7 +125,7 @@ def handler(
 
 def discover() -> TaskSource | None:
     """Import the modules that declare handlers, and return the site's tasks if it has our backend."""
-    declarations.load()
+    declarations.load(conf.settings().imports)
     for params in getattr(settings, "TASKS", {}).values():
         if source := getattr(import_string(params["BACKEND"]), "task_source", None):
             return source()  # type: ignore[no-any-return]
