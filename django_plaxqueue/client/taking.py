@@ -21,7 +21,7 @@ from django_plaxqueue.client.twins import shared
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.db.database import is_conflict, transaction
 from django_plaxqueue.store.jobs.claim import Request
-from django_plaxqueue.store.jobs.leases import UNSEEN_LEASE as UNSEEN_LEASE
+from django_plaxqueue.store.jobs.leases import UNSEEN_LEASE
 from django_plaxqueue.store.jobs.settle import KEEP_PLACE
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import scalars

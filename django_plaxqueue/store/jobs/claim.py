@@ -30,11 +30,8 @@ from django_plaxqueue.store.statements import (
 )
 from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT
 
-_LAST_ATTEMPT = "attempts >= max_attempts - 1"
-#: If its worker dies, nobody will know whether it had started. So it must start at once.
-_AT_RISK = f"(lost > 0 OR {_LAST_ATTEMPT}) IS TRUE"
-#: It may be what kills workers, or could not survive another that does. So it runs alone.
-_ALONE = f"(lost > 1 OR lost > 0 AND {_LAST_ATTEMPT}) IS TRUE"
+#: A job that must start at once: if its worker dies it is charged an attempt, whether or not it had started.
+_AT_RISK = "(lost > 0 OR attempts >= max_attempts - 1) IS TRUE"
 
 _LENGTH = "CASE WHEN is_task AND lease IS NOT NULL THEN lease ELSE %(lease)s::float8 END"
 #: As a subquery, it is drawn once for the whole claim.
@@ -59,10 +56,9 @@ class Blocker(StrEnum):
     BUSY = "busy"
     LIMITED = "limited"
     #: The next job must start at once, and the request has no room for one.
-    NO_ROOM = "careful"
+    NO_ROOM = "no room"
     #: Expired leases or notes are left. Ask again.
     ADMITTING = "admitting"
-    ALONE = "alone"
 
 
 @dataclass(slots=True)
@@ -84,8 +80,6 @@ class Request:
     patience: float = 1.0
     #: How many batches of expired leases, and how many of notes, to deal with first.
     admit_rounds: int = admission.ROUNDS
-    careful: int | None = None
-    busy: bool | None = None
 
 
 @dataclass(slots=True)
@@ -146,8 +140,7 @@ def _claim(address: Address, request: Request, count: int, skip: list[str]) -> t
         lease=request.lease,
         tasks=request.tasks,
         worker=request.worker,
-        at_risk=next(n for n in (request.at_risk, request.careful, request.free) if n is not None),
-        busy=request.busy,
+        at_risk=request.free if request.at_risk is None else request.at_risk,
         limited=any(conf.settings().queues.get(address.queue, {}).values()),
         rank=None if request.priority is None else -request.priority,
         after_time=after and after[AT["run_at"]],
@@ -195,17 +188,15 @@ def _statement(using: str, take: bool, skip: frozenset[str]) -> str:
         -- A limit that the planner cannot see makes it prefer the index to a sort, whatever its
         -- statistics say. The outer one keeps the estimated cost below the threshold for JIT.
         picked AS MATERIALIZED (
-            SELECT array_agg(place) AS places, array_agg({_AT_RISK}) AS at_risk,
-                array_position(array_agg({_ALONE} AND %(busy)s::bool IS NOT NULL), true) AS alone
+            SELECT array_agg(place) AS places, array_agg({_AT_RISK}) AS at_risk
             FROM (
                 SELECT * FROM ({_claimable(using)} LIMIT (SELECT %(count)s::int)) AS due LIMIT {MAX_BATCH}
             ) AS due
         ),
         -- The batch ends before a job at risk that would have to wait in a prefetch.
         cut AS MATERIALIZED (
-            SELECT places, alone, least(
+            SELECT places, least(
                 array_position(at_risk, true, %(at_risk)s::int + 1) - 1,
-                CASE WHEN alone = 1 AND NOT %(busy)s THEN 1 ELSE alone - 1 END,
                 cardinality(places)
             ) AS size FROM picked
         )"""
@@ -225,8 +216,6 @@ def _statement(using: str, take: bool, skip: frozenset[str]) -> str:
         before=(before,),
     ).select(f"""
         SELECT changed.*, coalesce(blocker, (
-            SELECT CASE WHEN alone = 1 THEN 'alone'
-                WHEN size < cardinality(places) THEN '{Blocker.NO_ROOM}' END
-            FROM cut
+            SELECT '{Blocker.NO_ROOM}' FROM cut WHERE size < cardinality(places)
         ))
         FROM gate LEFT JOIN changed ON true ORDER BY priority DESC, run_at, id""")

@@ -50,23 +50,6 @@ STANDING = f"""
         FROM plaxqueue_job WHERE id = given.id AND ({HERE}) IS TRUE
     ) FROM {_CLAIMS}"""
 
-# A locked row is skipped, not waited for: the next round tries it again.
-RENEW = f"""
-    WITH renewed AS (
-        UPDATE plaxqueue_job SET lease_until = greatest(lease_until, {from_now("lease")})
-        WHERE id = ANY(ARRAY(
-            SELECT id FROM plaxqueue_job
-            WHERE id = ANY((SELECT %(due)s::bigint[])::bigint[]) AND token IS NOT NULL AND worker = %(worker)s
-            FOR UPDATE SKIP LOCKED
-        )) RETURNING id
-    )
-    SELECT ARRAY(SELECT id FROM renewed), ARRAY(
-        SELECT given.id FROM unnest(%(ids)s::bigint[]) AS given (id) WHERE (
-            SELECT worker = %(worker)s AND (token IS NOT NULL OR status = 'done')
-            FROM plaxqueue_job WHERE id = given.id
-        ) IS NOT TRUE
-    )"""
-
 _EXTEND = f"lease_until = greatest(lease_until, {from_now('lease')})"
 
 # A locked row is skipped, not waited for: the next round tries it again.
@@ -164,9 +147,3 @@ def standing(
 
 def _params(address: Address, claims: Sequence[Outcome], **more: object) -> dict[str, object]:
     return address.params(ids=array(c.id for c in claims), tokens=array(c.token for c in claims), **more)
-
-
-def renew(using: str, worker: str, ids: Sequence[int], due: Sequence[int]) -> tuple[list[int], list[int]]:
-    """Renew a worker's `due` leases. Return those renewed, and those of `ids` that it has lost."""
-    [(renewed, lost)] = execute(using, RENEW, {"worker": worker, "ids": array(ids), "due": array(due)})
-    return renewed, lost
