@@ -9,6 +9,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
+from django_plaxqueue import conf
 from django_plaxqueue.client import declarations
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.queue import Queue, get_queue
