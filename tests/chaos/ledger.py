@@ -19,6 +19,14 @@ class Ledger:
     writes: list = field(default_factory=list)
     #: The same for each other ack that took effect.
     acks: list = field(default_factory=list)
+    #: The receipts of the deliveries whose handler got to its end.
+    finished: set = field(default_factory=set)
+    #: The key, start, end and job's number of each run that has a concurrency key.
+    keyed_runs: list = field(default_factory=list)
+    #: The start and end of each time in which leases could not be renewed.
+    outages: list = field(default_factory=list)
+    #: Jobs that were running while others timed out or were cancelled.
+    bystanders: set = field(default_factory=set)
     #: The only figure from the queue itself: the jobs that it calls done.
     done: set = field(default_factory=set)
 
@@ -26,6 +34,7 @@ class Ledger:
         """For each promise, the numbers of the jobs that break it."""
         last = {n: receipt for _, n, receipt in sorted(self.runs)}
         written = Counter(n for n, _ in self.writes)
+        deliveries = Counter(n for _, n, _ in self.runs)
         honoured = defaultdict(list)
         for n, receipt in self.writes + self.acks:
             honoured[n].append(receipt)
@@ -38,4 +47,19 @@ class Ledger:
             "atomic writes not there exactly once": {
                 n for n in atomic | written.keys() if written[n] != (n in atomic)
             },
+            "done jobs whose handler did not finish": {
+                n for n in self.done if last.get(n) not in self.finished
+            },
+            "runs of one key that overlapped": self._overlapping(),
+            "jobs restarted by another job": {n for n in self.bystanders if deliveries[n] > 1},
         }
+
+    def _overlapping(self):
+        """A run that has lost its lease can be overtaken, so those that met an outage are left out."""
+        found, busy_until = set(), {}
+        for key, start, end, n in sorted(self.keyed_runs):
+            if not any(start <= to and since <= end for since, to in self.outages):
+                if start < busy_until.get(key, 0):
+                    found.add(n)
+                busy_until[key] = max(end, busy_until.get(key, 0))
+        return found

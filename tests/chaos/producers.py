@@ -9,7 +9,7 @@ from django.db import Error, connection, transaction
 from django_plaxqueue import Message, get_queue
 from tests.worker.jobs import sql
 
-QUEUES = {"plain": 55, "async": 20, "atomic": 20, "manual": 5}
+QUEUES = {"plain": 55, "async": 20, "atomic": 20, "manual": 5, "timed": 1}
 ROLLBACKS = 0.1
 
 
@@ -36,12 +36,12 @@ class Producer:
             zip(self.random.choices([*QUEUES], QUEUES.values(), k=len(numbers)), numbers, strict=True)
         )
 
-    def commit(self, plan, **body):
-        while not self.attempt(plan, **body):
+    def commit(self, plan, options=None, **body):
+        while not self.attempt(plan, options=options, **body):
             time.sleep(0.1)
         self.ledger.committed.update(n for _, n in plan)
 
-    def attempt(self, plan, roll_back=False, **body):
+    def attempt(self, plan, roll_back=False, options=None, **body):
         self.ledger.queues.update((n, queue) for queue, n in plan)
         try:
             with transaction.atomic():
@@ -49,7 +49,7 @@ class Producer:
                 insert = "INSERT INTO ledger_send SELECT unnest(%s) ON CONFLICT DO NOTHING RETURNING n"
                 if sql(insert, [n for _, n in plan]):
                     for queue, jobs in groupby(plan, lambda job: job[0]):
-                        get_queue(queue).send_batch(message(n, body) for _, n in jobs)
+                        get_queue(queue).send_batch(message(n, body, options or {}) for _, n in jobs)
                 transaction.set_rollback(roll_back)
         except Error:
             connection.close()
@@ -57,8 +57,8 @@ class Producer:
         return True
 
 
-def message(n, body):
+def message(n, body, options):
     if body:
-        return Message({"n": n, **body}, priority=100)
+        return Message({"n": n, **body}, priority=100, **options)
     # Attempts enough that bad luck alone kills no job.
     return Message({"n": n}, max_attempts=100, concurrency_key=n % 7 if n % 97 == 0 else None)

@@ -9,7 +9,7 @@ from random import Random
 from django.db import connection
 
 from django_plaxqueue.models import Job
-from tests.chaos.faults import Faults
+from tests.chaos.faults import LEASE, OUTAGES, Faults
 from tests.chaos.ledger import TABLES, Ledger
 from tests.chaos.producers import Producer
 from tests.waiting import wait_until
@@ -40,7 +40,11 @@ def run(cluster, proxy, fleet, *, jobs, seed, faults, patch):
             sending = [pool.submit(each.send, next(shares), SHARE_SECONDS) for each in producers]
             time.sleep(random.uniform(0.2, 0.8) * SHARE_SECONDS)
             print(f"{time.monotonic() - started:6.1f}s  {name.replace('_', ' ')}", flush=True)
+            struck = time.monotonic()
+            connection.close()
             getattr(trouble, name)()
+            if name in OUTAGES:
+                ledger.outages.append((struck, time.monotonic() + LEASE / 2))
             for each in sending:
                 each.result()
 
@@ -66,6 +70,13 @@ def wait_while_progressing():
 
 def completed(ledger, journal):
     ledger.runs = [(entry.claimed, entry.n, entry.receipt) for entry in journal.find("run")]
+    left = {entry.receipt: entry for entry in journal.find("left")}
+    ledger.finished = {receipt for receipt, entry in left.items() if entry.finished}
+    ledger.keyed_runs = [
+        (entry.key, entry.at, left[entry.receipt].at, entry.n)
+        for entry in journal.find("run")
+        if entry.key and entry.receipt in left
+    ]
     ledger.writes = sql("SELECT n, receipt FROM ledger_write")
     ledger.acks = [(entry.n, entry.receipt) for entry in journal.find("acked")]
     for body, result in Job.objects.filter(status="done").values_list("body", "result"):

@@ -47,8 +47,12 @@ CLEAN = Ledger(
     runs=[(1.0, 1, "first"), (2.0, 1, "second"), (1.0, 2, "only")],
     writes=[(2, "only")],
     acks=[(1, "second")],
+    finished={"second", "only"},
+    keyed_runs=[("k", 1.0, 2.0, 1), ("k", 2.5, 3.0, 2), ("other", 1.5, 2.5, 3)],
+    bystanders={2},
     done={1, 2},
 )
+OVERLAP = [("k", 1.0, 2.0, 1), ("k", 1.5, 3.0, 2)]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +60,11 @@ CLEAN = Ledger(
     [
         ({}, {}),
         ({"done": {2}}, {"committed jobs lost": {1}}),
-        ({"runs": CLEAN.runs[2:], "acks": []}, {"committed jobs lost": {1}}),
+        ({"runs": CLEAN.runs[2:], "acks": [], "done": {2}}, {"committed jobs lost": {1}}),
+        ({"finished": {"first", "only"}}, {"done jobs whose handler did not finish": {1}}),
+        ({"keyed_runs": OVERLAP}, {"runs of one key that overlapped": {2}}),
+        ({"keyed_runs": OVERLAP, "outages": [(1.1, 1.2)]}, {}),
+        ({"bystanders": {1, 2}}, {"jobs restarted by another job": {1}}),
         ({"runs": [*CLEAN.runs, (3.0, -3, "ghost")]}, {"rolled-back jobs run": {-3}}),
         ({"acks": [(1, "first")]}, {"stale receipts honoured": {1}}),
         ({"writes": []}, {"atomic writes not there exactly once": {2}}),
