@@ -1,5 +1,8 @@
 """Saved schedules: the list, and the form."""
 
+from decimal import Decimal
+from uuid import UUID, uuid4
+
 import pytest
 
 from django_plaxqueue import create_primitive, models
@@ -7,7 +10,7 @@ from django_plaxqueue.client.saved_schedules import save_schedule
 from django_plaxqueue.client.schedules import list_schedules
 from tests.admin.support import add_schedule, links, text, url
 from tests.tasks.conftest import our_backend  # noqa: F401
-from tests.tasks.declared import sync_user
+from tests.tasks.declared import sync_user, task
 
 pytestmark = pytest.mark.django_db
 
@@ -101,3 +104,15 @@ def test_the_list_pages_searches_narrows_and_shows_no_body(operator):
     assert (first[:2], len(first)) == (["z-overdue", "r-00"], 51)
     assert names(after=after) == ([*(f"r-{n}" for n in range(50, 60)), "team", "z-overdue"], None)
     assert (names(q="R-59"), names(group="team")) == ((["r-59"], None), (["team"], None))
+
+
+@task
+def bill(customer: UUID, amount: Decimal): ...
+
+
+def test_a_task_with_typed_arguments_can_be_edited(operator):
+    save_schedule("bill", every="1h", task=bill, args=[uuid4()], kwargs={"amount": Decimal("1.10")})
+    before = models.Schedule.objects.get().definition
+    page = operator.open("schedule_edit", name="bill")
+    assert "Saved bill." in text(operator.confirm(page, **as_shown(page)))
+    assert models.Schedule.objects.get().definition == before

@@ -12,6 +12,8 @@ from django_plaxqueue.client import declarations
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.testing import run_due
 from django_plaxqueue.worker import handlers
+from tests.tasks.declared import task
+from tests.tasks.site import TASKS
 
 
 def declare():
@@ -67,3 +69,15 @@ def test_in_a_worker_that_has_started(monkeypatch):
     declarations.close()
     with pytest.raises(InvalidArgument, match="save_schedule"):
         declare()
+
+
+@task
+def declaring_task():
+    declare()
+
+
+def test_from_a_task(settings):
+    settings.TASKS = TASKS
+    declaring_task.enqueue()
+    with pytest.raises(InvalidArgument, match="save_schedule"):
+        run_due("default")

@@ -13,7 +13,7 @@ from django_plaxqueue.values.scalars import PRIORITIES
 #: For each type of column, how a cursor spells a value. No spelling has an underscore in it.
 _SPELLING = {
     "bigint": "{}::text",
-    "int": "{}::text",
+    "int": "(-{})::text",  # The only such column is the rank, which is spelled as the priority.
     "timestamptz": "(extract(epoch FROM {}) * 1000000)::bigint::text",
     "text": "encode(convert_to({}, 'UTF8'), 'hex')",
 }
@@ -97,6 +97,8 @@ def _value(part: str, type: str) -> object:
     if type == "text":
         return bytes.fromhex(part).decode()
     [number] = read.read_cursor(part, 1)
-    if type == "int" and -number not in PRIORITIES:  # The only such column is the rank.
-        raise ValueError
+    if type == "int":
+        if number not in PRIORITIES:
+            raise ValueError
+        return -number
     return read.from_microseconds(number) if type == "timestamptz" else number
