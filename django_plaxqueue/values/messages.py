@@ -4,6 +4,7 @@ Each option is declared once, as a field of Message. The client, the store and t
 """
 
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import datetime
@@ -17,7 +18,7 @@ from django_plaxqueue.values.scalars import MAX_INT, PRIORITIES
 DEFAULT_MAX_ATTEMPTS = 10
 
 #: The type of an option's value. An interface that can parse each kind supports every option.
-Kind: TypeAlias = Literal["duration", "time", "integer", "key", "object"]
+Kind: TypeAlias = Literal["duration", "time", "deadline", "integer", "key", "object"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +47,24 @@ class Option:
         return _CHECKS[self.kind](value, self.name)
 
 
+def deadline(value: object, what: str) -> float | datetime:
+    """A duration in seconds, or a time. As text, a time is ISO 8601."""
+    if isinstance(value, str) and re.match("[0-9]{4}-", value):
+        try:
+            value = datetime.fromisoformat(value)
+        except ValueError:
+            raise InvalidArgument(
+                f"{what} must be a duration, or a time such as 2030-01-31T09:00Z, not {scalars.show(value)}."
+            ) from None
+    if isinstance(value, datetime):
+        return scalars.instant(value, what)
+    return durations.seconds(value, what, positive=True)
+
+
 _CHECKS: dict[Kind, Callable[[Any, str], Any]] = {
     "duration": durations.seconds,
     "time": scalars.instant,
+    "deadline": deadline,
     "key": scalars.key,
 }
 
