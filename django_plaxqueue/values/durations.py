@@ -47,16 +47,6 @@ def seconds(value: object, what: str, *, positive: bool = False) -> float:
     return float(length)
 
 
-with_unit = seconds
-
-
-def positive(value: object, what: str = "lease") -> float:
-    return seconds(value, what, positive=True)
-
-
-lease = positive
-
-
 def _parse(text: str, what: str) -> float:
     parts = _PART.findall(text) if len(text) <= 100 and not _PART.sub("", text) else []
     if any(unit == "M" for _, unit in parts):

@@ -147,20 +147,20 @@ def test_a_pool_that_resets_its_connections(live, reconnect):
     reconnect(pool={"min_size": 1, "max_size": 1, "reset": lambda raw: raw.execute("DISCARD ALL")})
     for _ in range(6):
         with transaction.atomic():
-            exercise_sends(live)
+            send_several(live)
         connection.close()
     assert live.count().visible == 6 * sessions.PREPARE_AFTER
 
 
-def exercise_sends(queue):
+def send_several(queue):
     for n in range(sessions.PREPARE_AFTER):
         queue.send(n)
 
 
 def test_the_driver_is_left_as_the_site_set_it_up(live, reconnect):
     reconnect()
-    exercise_sends(live)
-    exercise_sends(live)
+    send_several(live)
+    send_several(live)
     with pytest.raises(InternalError), transaction.atomic():  # noqa: PT012
         sql("SET TRANSACTION READ ONLY")
         live.send(1)
