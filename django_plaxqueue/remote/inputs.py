@@ -21,7 +21,7 @@ from pydantic import (
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.remote.outputs import MAX_PROBLEMS
 from django_plaxqueue.values import durations, scalars
-from django_plaxqueue.values.messages import OPTIONS, PUBLISH_OPTIONS, Kind, Option
+from django_plaxqueue.values.messages import OPTIONS, PUBLISH_OPTIONS, Option
 
 #: In seconds, and under the 30 after which many servers and proxies give up on a request.
 MAX_WAIT = 20
@@ -57,6 +57,7 @@ OptionalDuration = Annotated[
     Any, BeforeValidator(_milliseconds), _described(["string", "number", "null"], pattern=_UNITS, minimum=0)
 ]
 Lease = Annotated[Duration, BeforeValidator(_lease)]
+Deadline = Annotated[Any, BeforeValidator(_milliseconds), _described(["string", "number", "null"], minimum=1)]
 DurationWithUnit = Annotated[str, _described("string", pattern=_UNITS)]
 Key = Annotated[Any, _described(["string", "integer", "null"], minLength=1, maxLength=scalars.MAX_KEY)]
 Status = Annotated[str, _described("string", enum=list(scalars.STATUSES))]
@@ -95,9 +96,10 @@ class Body(Input):
 
 
 #: For each kind of option, its type and how to write it in JSON.
-_KINDS: dict[Kind, tuple[Any, str]] = {
+_KINDS: dict[str, tuple[Any, str]] = {
     "duration": (OptionalDuration, " Text such as '30s', '5m' or '1h30m', or milliseconds."),
     "time": (Time | None, " ISO 8601, with an offset."),
+    "deadline": (Deadline, " Text such as '10m', milliseconds, or an ISO 8601 time with an offset."),
     "key": (Key, ""),
     "object": (dict[str, Any] | None, ""),
 }
