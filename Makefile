@@ -74,7 +74,7 @@ install-demo: uv
 	@$(INSTALL) --editable ".[tasks,http]" --group demo
 
 install-test: uv
-	@$(INSTALL) --editable ".[tasks,http,mcp,metrics]" --group test
+	@$(INSTALL) --editable ".[tasks,http,mcp,metrics,sentry,opentelemetry]" --group test
 
 uv:
 	@test -x $(BIN)/uv || { \

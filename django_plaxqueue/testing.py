@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import count
 from typing import Any
 from unittest import mock
@@ -59,6 +59,7 @@ _ATTRIBUTES = ("id", "body", "queue", "task", "topic", "args", "kwargs", *OPTION
 _SHOWN: dict[str, Callable[[Any], Any]] = {
     "duration": lambda seconds: timedelta(seconds=seconds),
     "time": scalars.site_time,
+    "deadline": lambda value: _SHOWN["time" if isinstance(value, datetime) else "duration"](value),
     "object": json.loads,
 }
 
@@ -79,7 +80,11 @@ class Outbox(list[SentJob]):
         for name, value in expected.items():
             # Or a misspelt name would let times=0 pass.
             scalars.choice(name, "An attribute to compare", _ATTRIBUTES)
-            if name in OPTIONS and OPTIONS[name].kind == "duration" and isinstance(value, str | int | float):
+            if (
+                name in OPTIONS
+                and OPTIONS[name].kind in ("duration", "deadline")
+                and isinstance(value, str | int | float)
+            ):
                 expected[name] = timedelta(seconds=durations.seconds(value, name))
             elif name == "args" and isinstance(value, tuple):
                 expected[name] = list(value)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from django_plaxqueue.store.jobs.claim import AT, Row
 from django_plaxqueue.store.jobs.settle import Action, Outcome
 from django_plaxqueue.values.records import WORKER_DIED
+from django_plaxqueue.worker.failures import action_after
 from django_plaxqueue.worker.handlers import NOT_LOADED, ON_SUCCESS, Handler
 from django_plaxqueue.worker.routes import Route
 from django_plaxqueue.worker.shared import SharedAttempts, State
@@ -70,6 +71,12 @@ class Attempt:
 
     def is_overdue(self, now: float) -> bool:
         return self.shared.is_overdue(self.slot, self.serial, now)
+
+    def dies_of(self, error: BaseException) -> bool:
+        """Whether the job will be dead because this attempt, which is still running, raises this."""
+        return not (self.settled or self.revoked) and (
+            action_after(self.route.address.using, self.handler, self.row, error) == "dead_letter"
+        )
 
     def start(self, now: float) -> None:
         if self.handler.timeout:

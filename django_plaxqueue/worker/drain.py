@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 
-from django.db import connections, transaction
+from django.db import connections
+from django.db.transaction import get_rollback, set_rollback
 from psycopg.pq import TransactionStatus
 
 from django_plaxqueue.client import schedules
@@ -113,7 +114,7 @@ def _drain(routes: list[Routes], deadline: float, on_error: Callable[[BaseExcept
     with _renewing(Renewal(using, shared)), closing(executor.progress), job_options.lifted():
         while time.monotonic() < deadline:
             if runs := fetcher.fetch(Room(places=1, free=1, waiting=0)):
-                _run_all(deque(runs), executor, completer, name)
+                _run_all(runs, executor, completer, name)
                 ran_since_poll = True
             elif runs is None and not ran_since_poll:
                 break
@@ -122,25 +123,22 @@ def _drain(routes: list[Routes], deadline: float, on_error: Callable[[BaseExcept
     return completer.counts
 
 
-def _run_all(runs: deque[Run], executor: Executor, completer: Completer, name: str) -> None:
+def _run_all(runs: list[Run], executor: Executor, completer: Completer, name: str) -> None:
+    for run in runs:
+        for attempt in run:
+            attempt.give_back()  # What becomes of it if the caller is interrupted before the job ends.
+        completer.add(run)
     try:
-        while runs:
-            completer.add(run := runs.popleft())
+        for run in runs:
             with _protecting_test(run[0].route.address.using):
                 copy_context().run(_run, run, executor, name)
     finally:
-        for run in runs:
-            for attempt in run:
-                attempt.give_back()
-            completer.add(run)
         while completer.ended:
             completer.store()
 
 
 def _run(run: Run, executor: Executor, name: str) -> None:
     actor.set(f"worker:{name}")
-    for attempt in run:
-        attempt.give_back()  # What becomes of it if the caller is interrupted before the job ends.
     if run[0].handler is not NOT_LOADED or executor.load_task(run[0]):
         own = HandlerConnections()
         executor.run_here(run, own, own.refuse_open_transaction)
@@ -152,17 +150,20 @@ def _protecting_test(using: str) -> Iterator[None]:
     if not in_test(using):
         yield
         return
-    savepoint = transaction.savepoint(using)
+    # Not atomic(), inside which the handler could not call receive() or open a durable block.
+    _execute(using, "SAVEPOINT plaxqueue_job")
     try:
         yield
     finally:
-        if (
-            transaction.get_rollback(using)
-            or transaction_status(connections[using]) == TransactionStatus.INERROR
-        ):
-            transaction.set_rollback(False, using)
-            transaction.savepoint_rollback(savepoint, using)
-        transaction.savepoint_commit(savepoint, using)
+        if get_rollback(using) or transaction_status(connections[using]) == TransactionStatus.INERROR:
+            set_rollback(False, using)
+            _execute(using, "ROLLBACK TO plaxqueue_job")
+        _execute(using, "RELEASE plaxqueue_job")
+
+
+def _execute(using: str, sql: str) -> None:
+    with connections[using].cursor() as cursor:
+        cursor.execute(sql)
 
 
 @contextmanager

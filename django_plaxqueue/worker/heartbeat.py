@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 
 from django_plaxqueue.store import workers
+from django_plaxqueue.values import queue_patterns
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 from django_plaxqueue.version import VERSION
 from django_plaxqueue.worker.child_process import ChildProcess
@@ -59,7 +60,7 @@ class Heartbeat:
                 pid=os.getpid(),
                 version=VERSION,
                 queues=self._queues(),
-                any_task=bool(routes.tasks and not options.queues),
+                any_task=bool(routes.tasks and not queue_patterns.included(options.queues)),
                 group=routes.group,
                 primitive=routes.primitive,
                 processes=options.processes,
@@ -74,7 +75,8 @@ class Heartbeat:
 
     def _queues(self) -> list[str]:
         routes = self.routes
-        names = set(routes.queues or routes.tasks.queues) if routes.tasks else set()
+        # A task can be sent to any queue, so the patterns themselves are listed too.
+        names = {*routes.queues, *filter(routes.serves, routes.tasks.queues)} if routes.tasks else set()
         for name, handler in routes.handlers():
             locator = handler.locator
             if locator.id == DEFAULT_PRIMITIVE or routes.scoped:

@@ -17,6 +17,8 @@ from typing import Any
 
 from django.db import connections
 
+from django_plaxqueue.worker.middleware import sentry_scope
+
 logger = logging.getLogger("django_plaxqueue")
 
 #: A warning about a lasting fault is repeated at most once in this many seconds.
@@ -47,7 +49,7 @@ class Reporter:
 
     def submit(self, function: Callable[[], object]) -> None:
         self._unfinished.append(None)
-        self._calls.put(partial(copy_context().run, function))
+        self._calls.put(partial(copy_context().run, sentry_scope()(function)))
 
     def _run(self) -> None:
         while True:

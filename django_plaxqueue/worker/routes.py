@@ -1,5 +1,6 @@
 """Which jobs a worker runs, and with which handler."""
 
+import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import UUID
@@ -9,6 +10,7 @@ from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.db.database import models, table
 from django_plaxqueue.store.jobs.due import Due
 from django_plaxqueue.store.statements import Address
+from django_plaxqueue.values import queue_patterns
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
 from django_plaxqueue.worker.estimate import RuntimeEstimate
 from django_plaxqueue.worker.handlers import Handler, TaskSource, registry
@@ -52,7 +54,10 @@ class Routes:
         primitive: str | None = None,
         lease: float = DEFAULT_LEASE,
     ) -> None:
-        """With no group or primitive: the default one, and any that a handler is tied to."""
+        """`queues` are names or patterns.
+
+        With no group or primitive: the default one, and any that a handler is tied to.
+        """
         self.using, self.tasks, self.queues, self.lease = using, tasks, queues, lease
         self.scoped = bool(group or primitive)
         self.group = None if group == EVERY else group or DEFAULT_NAME
@@ -62,13 +67,17 @@ class Routes:
         self._by_function: dict[int, RuntimeEstimate] = {}
         self._known: dict[tuple[PrimitiveName, str, bool], Route | None] = {}
 
+    def serves(self, queue: str) -> bool:
+        return queue_patterns.selects(self.queues, queue)
+
     def handlers(self) -> list[tuple[str, Handler]]:
         """Those of the served queues that are for this database."""
-        return [(name, handler) for name in self.queues or registry for handler in self._handlers(name)]
+        return [(name, handler) for name in registry if self.serves(name) for handler in self._handlers(name)]
 
     def require_work(self) -> None:
-        missing = [name for name in self.queues if not self._handlers(name)]
-        if self.tasks is None and (missing or not self.handlers()):
+        served = [name for name, _ in self.handlers()]
+        missing = [each for each in queue_patterns.included(self.queues) if not fnmatch.filter(served, each)]
+        if self.tasks is None and (missing or not served):
             raise InvalidArgument(
                 f"There is no handler{' for ' + ', '.join(missing) if missing else ''} on database "
                 f"{self.using!r}, and no Tasks backend. Declare one with @handler in an app's queues.py."
@@ -105,7 +114,7 @@ class Routes:
         in_scope = self.primitive == str(primitive.id) or (
             self.group in (None, primitive.group) and self.primitive in (None, primitive.name)
         )
-        if (self.queues and queue not in self.queues) or (self.scoped and not in_scope):
+        if not self.serves(queue) or (self.scoped and not in_scope):
             return None
         if tasks:
             return self._route(address, primitive, None) if self.tasks and in_scope else None

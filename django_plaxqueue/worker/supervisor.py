@@ -15,7 +15,7 @@ from django_plaxqueue.worker.maintenance import Maintenance
 from django_plaxqueue.worker.options import Options, worker_name
 from django_plaxqueue.worker.renewal import TICK
 from django_plaxqueue.worker.routes import Routes
-from django_plaxqueue.worker.shared import Phase
+from django_plaxqueue.worker.shared import RUNNING, Phase
 from django_plaxqueue.worker.threads import start_thread
 from django_plaxqueue.worker.wakeup import Wakeup
 
@@ -121,7 +121,8 @@ class Supervisor:
             self._wanted -= 1
         if code and child.killed_at is None and not (stopping and phase == Phase.STARTING):
             message = "Process %s of the worker ended with exit code %s."
-            reporting.log(logging.ERROR, message, child.process.pid, code)
+            running = [entry.id for entry in child.shared.entries() if entry.state in RUNNING]
+            reporting.log(logging.ERROR, message, child.process.pid, code, extra={"job_ids": running})
         self._failed_starts = self._failed_starts + 1 if phase == Phase.STARTING and not stopping else 0
         child.ended = True
         start_thread("recovery", child.recover)

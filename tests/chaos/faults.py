@@ -13,7 +13,7 @@ from django_plaxqueue.models import Job
 from tests.waiting import wait_until
 from tests.worker.jobs import OTHER_SESSIONS, sql
 
-WORKERS = 4
+WORKERS, CONCURRENCY = 4, 8
 LEASE = 2
 SETTINGS = {"PLAXQUEUE": {"CANCEL_GRACE": "1s"}}
 
@@ -87,9 +87,9 @@ class Faults:
 
     def snooze_and_crash_behind_slow_receivers(self):
         journal, gate = self.fleet.journal, self._gate()
-        doomed = self._send("doomed", 20, {"max_attempts": 1, "meta": {"receiver_waits_at": gate}}, dies=True)
-        for n in doomed:
-            journal.wait_for("run", n=n)
+        self._send_to_every_worker(
+            "doomed", {"max_attempts": 1, "meta": {"receiver_waits_at": gate}}, dies=True
+        )
         for n in self._send("treacherous", 3, snoozes=True):
             wait_until(lambda n=n: journal.is_open(f"crashed-{n}"), 60)
         journal.open(gate)
@@ -101,10 +101,7 @@ class Faults:
     def _beside_bystanders(self):
         """Have a few long jobs run throughout the block, which nothing in it may restart."""
         gate = self._gate()
-        numbers = self._send("bystander", 2 * WORKERS, waits_at=gate)
-        self.baiter.ledger.bystanders.update(numbers)
-        for n in numbers:
-            self.fleet.journal.wait_for("run", n=n)
+        self.baiter.ledger.bystanders.update(self._send_to_every_worker("bystander", waits_at=gate))
         try:
             yield
         finally:
@@ -115,6 +112,14 @@ class Faults:
     def _send(self, queue, count, options=None, **body):
         numbers = [next(self.baiter.numbers) for _ in range(count)]
         self.baiter.commit([(queue, n) for n in numbers], options, **body)
+        return numbers
+
+    def _send_to_every_worker(self, queue, options=None, **body):
+        """Send jobs one by one until each worker has run one, or half of all places could be taken."""
+        numbers, reached = [], set()
+        while len(reached) < WORKERS and len(numbers) < WORKERS * CONCURRENCY // 2:
+            numbers += self._send(queue, 1, options, **body)
+            reached.add(self.fleet.journal.wait_for("run", n=numbers[-1]).group)
         return numbers
 
     def _gate(self):
@@ -141,7 +146,13 @@ class Faults:
 
     def _start(self):
         return self.fleet.start(
-            "--lease", f"{LEASE}s", url=self.proxy.url, patch=self.patch, settings=SETTINGS
+            "--lease",
+            f"{LEASE}s",
+            "--concurrency",
+            CONCURRENCY,
+            url=self.proxy.url,
+            patch=self.patch,
+            settings=SETTINGS,
         )
 
 

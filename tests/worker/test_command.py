@@ -32,6 +32,22 @@ def test_burst_serves_the_named_queues_until_nothing_is_due(fleet, journal):
     assert states(*left) == {("ready", 0): 4}
 
 
+@pytest.mark.parametrize(
+    ("args", "served"),
+    [
+        (["a*", "sync"], {"sync", "async", "aeager"}),
+        (["a*", "--exclude", "*eager"], {"async"}),
+        (["--exclude", "a*", "--exclude", "eager"], {"sync"}),
+    ],
+)
+def test_patterns_and_exclude(fleet, args, served):
+    ids = {queue: send(queue) for queue in ("sync", "async", "eager", "aeager")}
+
+    fleet.burst(*args)
+
+    assert {queue for queue, id in ids.items() if job(id).status == "done"} == served
+
+
 def test_burst_from_call_command(monkeypatch, fleet, no_handlers):
     for name, value in fleet.env().items():
         monkeypatch.setenv(name, value)
@@ -200,6 +216,8 @@ def test_database(fleet):
         (["--primitive", "missing"], "missing"),
         (["emails", "emials"], "no handler for emials"),
         (["bad name"], "queue"),
+        (["--exclude", "[a"], "queue"),
+        (["hooks-*"], r"no handler for hooks-\*"),
     ],
 )
 def test_bad_arguments(transactional_db, no_handlers, args, message):

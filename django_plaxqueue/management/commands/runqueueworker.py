@@ -18,7 +18,7 @@ from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.db.database import connection_for, write_alias
 from django_plaxqueue.store.jobs import due
-from django_plaxqueue.values import durations, scalars
+from django_plaxqueue.values import durations, queue_patterns, scalars
 from django_plaxqueue.worker import launch, reloader
 from django_plaxqueue.worker.handlers import lease_seconds
 from django_plaxqueue.worker.launch import Launcher
@@ -55,7 +55,19 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("queues", nargs="*", metavar="QUEUE", help="By default, all that have a handler or a task.")
+        add(
+            "queues",
+            nargs="*",
+            metavar="QUEUE",
+            help="Names, or patterns such as 'hooks-*'. By default, all that have a handler or a task.",
+        )
+        add(
+            "--exclude",
+            action="append",
+            default=[],
+            metavar="QUEUE",
+            help="Leave out a queue or a pattern. Repeat it for more.",
+        )
         add("--processes", type=count(1000), help="Processes that run jobs. Default: 1.")
         add("--concurrency", type=count(10_000), help="Jobs at once in each process. Default: 4.")
         add(
@@ -89,7 +101,11 @@ class Command(BaseCommand):
         chosen = {
             field.name: given[field.name] for field in fields(Options) if given.get(field.name) is not None
         }
-        chosen["queues"] = tuple(given["queues"])
+        try:
+            excluded = [queue_patterns.EXCLUDE + queue_patterns.check(each) for each in given["exclude"]]
+            chosen["queues"] = (*map(queue_patterns.check, given["queues"]), *excluded)
+        except InvalidArgument as error:
+            raise CommandError(error) from None
         options = Options(write_alias(given["database"]), Launcher.like_this_process(), **chosen)
         options.set_up_logging()
         if given["reload"] and options.burst:
@@ -140,8 +156,6 @@ def checked_options(options: Options) -> Options:
         raise CommandError(
             "A worker cannot see the jobs of an open transaction, such as a TestCase's: call drain() instead."
         )
-    for name in options.queues:
-        scalars.name(name, "queue")
     if options.group not in (None, EVERY):
         scalars.name(options.group, "group")
     routes = options.routes()

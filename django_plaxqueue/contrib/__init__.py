@@ -1,0 +1,1 @@
+"""Entries for PLAXQUEUE["MIDDLEWARE"] that connect jobs to other packages."""
