@@ -24,7 +24,7 @@ def take_payment(job: ReceivedJob) -> str:
     order.status = Order.Status.PAID
     order.save(update_fields=["status"])
     emails.send(job.body, idempotency_key=f"receipt-{order.pk}", max_attempts=3)
-    ship_order.enqueue(str(order.pk))
+    ship_order.enqueue(order.pk)
     return reference
 
 

@@ -1,5 +1,7 @@
 """Django's Tasks framework: the second way in to the same queues and the same worker."""
 
+from uuid import UUID
+
 import django
 
 from django_plaxqueue import task_options
@@ -14,7 +16,7 @@ else:
 
 @task(queue_name="shipping")
 @task_options(retries=3, retry_on=TimeoutError, timeout="30s")
-def ship_order(order_id: str) -> str:
+def ship_order(order_id: UUID) -> str:
     order = Order.objects.get(pk=order_id)
     order.tracking = services.book_parcel(order.postcode, order.pk)
     order.status = Order.Status.SHIPPED
