@@ -69,10 +69,6 @@ def declared_options(task: Any) -> Mapping[str, Any]:
     return getattr(task.func, "plaxqueue_options", {})
 
 
-def options_of(task: Any) -> TaskOptions:
-    return parse_options(declared_options(task))
-
-
 def task_options(**options: Unpack[Options]) -> Callable[[F], F]:
     """Options that @task has no place for. A key is a function of the task's arguments."""
     for name in options.keys() - {*Options.__optional_keys__, *messages.KEY_OPTIONS}:

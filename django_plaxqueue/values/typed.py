@@ -78,6 +78,8 @@ def advice(value: object) -> str:
         return f"Pass the {type(value).__name__}'s pk in place of the instance."
     if isinstance(value, QuerySet):
         return "Pass a list of pks in place of the queryset."
+    if isinstance(value, Enum) and {type(each.value) for each in type(value)} not in ({str}, {int}):
+        return "An enum's values must be all text or all integers. Pass the member's name."
     if isinstance(value, _SCALARS) or is_dataclass(value):
         return (
             f"To pass a {type(value).__name__}, annotate it with that type, which must be imported "

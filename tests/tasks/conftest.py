@@ -30,3 +30,10 @@ def heard():
     yield events
     for signal in names:
         signal.disconnect(receive)
+
+
+@pytest.fixture(params=["unheard", "heard"])
+def either_path(request):
+    """A task runs by a shorter path while nobody listens."""
+    if request.param == "heard":
+        request.getfixturevalue("heard")

@@ -9,7 +9,7 @@ from pathlib import Path
 import django
 from django.contrib.auth.models import Group
 
-from django_plaxqueue import current_job, task_options
+from django_plaxqueue import current_job, drain, task_options
 
 if django.VERSION >= (6, 0):
     from django.tasks import task
@@ -18,6 +18,14 @@ else:
 
 ERRORS = {"value": ValueError, "os": OSError, "exit": SystemExit}
 calls = []
+
+
+def run(task, /, *args, **kwargs):
+    """Enqueue a task, run it, and return its refreshed result."""
+    result = task.enqueue(*args, **kwargs)
+    drain()
+    result.refresh()
+    return result
 
 
 def not_a_task(*args, **kwargs):

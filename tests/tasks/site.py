@@ -10,6 +10,12 @@ BACKEND = "django_plaxqueue.backend.PlaxQueueBackend"
 TASKS = {"default": {"BACKEND": BACKEND, "QUEUES": []}}
 
 
+def run_in_site(code, site_env):
+    """Run Python code in a new process that has our backend."""
+    env = site_env | {"TEST_SETTINGS": json.dumps({"TASKS": TASKS})}
+    subprocess.run([sys.executable, "-c", code], env=env, check=True)
+
+
 @pytest.fixture
 def start_worker(site_env):
     """Start runqueueworker with some modules imported. Those still up at the end are stopped."""

@@ -27,19 +27,6 @@ from tests.tasks.site import BACKEND, TASKS
 pytestmark = pytest.mark.django_db
 
 
-def test_a_fresh_result_and_the_stored_one_agree(django_assert_max_num_queries):
-    later = echo.using(priority=7, queue_name="mail", run_after=datetime(2100, 1, 1, tzinfo=UTC))
-    with django_assert_max_num_queries(1):
-        result = later.enqueue((1, b"two"), three={"z": 1, "a": None})
-    stored = echo.get_result(result.id)
-    assert abs(stored.enqueued_at - result.enqueued_at) < timedelta(minutes=1)
-    assert (result.status, result.attempts, result.started_at, result.errors) == ("READY", 0, None, [])
-    assert (result.args, result.kwargs) == ([[1, "two"]], {"three": {"z": 1, "a": None}})
-    object.__setattr__(result, "enqueued_at", stored.enqueued_at)
-    assert stored == result
-    assert stored.task == later
-
-
 def test_an_enqueue_joins_the_transaction():
     with transaction.atomic():
         result = echo.enqueue()

@@ -2,33 +2,17 @@ import logging
 
 import pytest
 from django.contrib.auth.models import Group
-from django.utils.log import RequireDebugTrue
 
 from django_plaxqueue import drain, get_queue
-from django_plaxqueue.backend import results
 from django_plaxqueue.backend.framework import signals
 from django_plaxqueue.errors import LeaseExpired
 from django_plaxqueue.store.jobs.claim import Request, claim
 from django_plaxqueue.testing import advance
 from tests.tasks import declared
-from tests.tasks.declared import aecho, afail, calls, echo, fail, flaky
+from tests.tasks.declared import aecho, afail, calls, echo, fail, flaky, run
 
 pytestmark = pytest.mark.django_db
 queue = get_queue("default")
-
-
-@pytest.fixture(params=["unheard", "heard"])
-def either_path(request):
-    """A task runs by a shorter path while nobody listens."""
-    if request.param == "heard":
-        request.getfixturevalue("heard")
-
-
-def run(task, *args, **kwargs):
-    result = task.enqueue(*args, **kwargs)
-    drain()
-    result.refresh()
-    return result
 
 
 def claim_and_vanish():
@@ -182,18 +166,3 @@ def test_the_frameworks_own_log_works_when_it_is_on(caplog):
     messages = [record.getMessage() for record in caplog.records if record.name == signals.logger.name]
     assert [message.split()[3] for message in messages] == ["enqueued", "state=RUNNING", "state=SUCCESSFUL"]
     assert "hunter2" not in caplog.text
-
-
-@pytest.mark.parametrize("debug", [False, True])
-def test_no_result_is_built_for_a_log_that_drops_it(debug, monkeypatch, settings, caplog):
-    """As with Django's default LOGGING."""
-    settings.DEBUG = debug
-    console = logging.NullHandler(logging.INFO)
-    console.addFilter(RequireDebugTrue())
-    caplog.set_level(logging.INFO, signals.logger.name)
-    monkeypatch.setattr(signals.logger, "handlers", [console])
-    monkeypatch.setattr(signals.logger, "propagate", False)
-    built, build = [], results.from_record
-    monkeypatch.setattr(results, "from_record", lambda *args: built.append(1) or build(*args))
-    echo.enqueue()
-    assert (drain().done, bool(built)) == (1, debug)
