@@ -25,7 +25,8 @@ class Converter:
     def __init__(self, annotation: Any, what: str) -> None:
         import msgspec  # Only now: a site with no typed values saves 2 MB in each process.
 
-        self._msgspec, self._decoder, self._what = msgspec, msgspec.json.Decoder(annotation), what
+        self._msgspec, self._what = msgspec, what
+        self._dump, self._load = msgspec.json.Encoder().encode, msgspec.json.Decoder(annotation).decode
 
     def encode(self, value: Any) -> Any:
         """The JSON form of a value. A value that is in that form already is accepted too."""
@@ -39,7 +40,7 @@ class Converter:
     def decode(self, plain: Any) -> Any:
         try:
             # Quicker than msgspec.convert(), which works through the annotation on every call.
-            return self._decoder.decode(self._msgspec.json.encode(plain))
+            return self._load(self._dump(plain))
         except self._msgspec.ValidationError as error:
             raise TypeError(f"{self._what} does not fit its annotation: {error}") from None
 
