@@ -10,13 +10,12 @@ from typing import Any
 
 from asgiref.sync import async_to_sync
 
-from django_plaxqueue import conf
 from django_plaxqueue.client.settling import encode_result
 from django_plaxqueue.store.jobs.claim import AT
 from django_plaxqueue.store.jobs.settle import Outcome
 from django_plaxqueue.values.records import UNKNOWN_TASK
 from django_plaxqueue.values.scalars import storable
-from django_plaxqueue.worker import reporting, timeouts
+from django_plaxqueue.worker import middleware, reporting, timeouts
 from django_plaxqueue.worker.atomic import RolledBack, run_atomically
 from django_plaxqueue.worker.attempt import Attempt, Run
 from django_plaxqueue.worker.failures import failure, timed_out
@@ -36,7 +35,7 @@ class Executor:
     def __init__(self, tasks: TaskSource | None, on_error: Callable[[BaseException], None] | None = None):
         self.progress = ProgressWriter()
         self._tasks, self._on_error = tasks, on_error
-        self._around = [each.around for each in conf.settings().middleware if hasattr(each, "around")]
+        self._around = middleware.wrappers()
 
     def load_task(self, attempt: Attempt) -> bool:
         """Give an attempt its task's handler, or else end it, for a worker with newer code to run."""

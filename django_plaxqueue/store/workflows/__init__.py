@@ -1,0 +1,1 @@
+"""The SQL of workflows: their steps, waits, children and events."""
