@@ -6,13 +6,13 @@ from itertools import groupby
 from time import monotonic
 from typing import NamedTuple
 
-from django_plaxqueue import conf
 from django_plaxqueue.errors import NotFound, Paused
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.jobs import due
 from django_plaxqueue.store.jobs.claim import AT, Blocker, Request, Row, claim, held_by
 from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.values.scalars import MAX_BATCH
+from django_plaxqueue.worker import middleware
 from django_plaxqueue.worker.attempt import Attempt, Run
 from django_plaxqueue.worker.backlog import POLL, QUICK, Backlog
 from django_plaxqueue.worker.handlers import NOT_LOADED
@@ -223,11 +223,8 @@ class Fetcher:
 
 
 def _batches(attempts: list[Attempt], size: int) -> list[Run]:
-    # Middleware wraps a run in the context of its first job, so the others must have the same.
-    wrapped = any(hasattr(each, "around") for each in conf.settings().middleware)
-
     def kind(attempt: Attempt) -> object:
-        return attempt if attempt.suspect else wrapped and attempt.row[AT["meta"]]
+        return attempt if attempt.suspect else middleware.batch_key(attempt.row[AT["meta"]])
 
     groups = (tuple(group) for _, group in groupby(attempts, kind))
     return [group[n : n + size] for group in groups for n in range(0, len(group), size)]
