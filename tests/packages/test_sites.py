@@ -139,6 +139,9 @@ def test_jobs_run_in_the_schema_of_the_tenant_that_sent_them(database, project):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(
+    sys.version_info >= (3, 15), reason="django-configurations 2.5 cannot load settings there"
+)
 def test_a_worker_on_django_configurations(database, project):
     manage = project(
         {
