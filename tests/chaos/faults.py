@@ -91,7 +91,9 @@ class Faults:
             "doomed", {"max_attempts": 1, "meta": {"receiver_waits_at": gate}}, dies=True
         )
         for n in self._send("treacherous", 3, snoozes=True):
-            wait_until(lambda n=n: journal.is_open(f"crashed-{n}"), 60)
+            # A faulty worker acks the job without running it, which is for the ledger to report.
+            done = Job.objects.filter(body__n=n, status="done")
+            wait_until(lambda n=n, done=done: journal.is_open(f"crashed-{n}") or done.exists(), 60)
         journal.open(gate)
         left = Job.objects.filter(queue="doomed")
         wait_until(lambda: not left.filter(completed_at=None).exists(), 60)
