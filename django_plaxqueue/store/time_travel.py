@@ -8,12 +8,16 @@ _TIMES = {
     "job": ("run_at", "lease_until", "created_at", "updated_at", "started_at", "completed_at"),
     "archived_job": ("created_at", "archived_at"),
     "key_check": ("due_at",),
+    "wait_check": ("due_at",),
+    "step": ("due_at", "started_at", "finished_at"),
     "revoked_lease": ("lease_until",),
 }
+#: The run_at of a waiting workflow is a marker, and not a time.
+_EXCEPTIONS = {"run_at": f"CASE WHEN waiting_for IS NULL THEN run_at - {_SPAN} ELSE run_at END"}
 
 
 def _earlier(*columns: str) -> str:
-    return ", ".join(f"{column} = {column} - {_SPAN}" for column in columns)
+    return ", ".join(f"{column} = {_EXCEPTIONS.get(column, f'{column} - {_SPAN}')}" for column in columns)
 
 
 # Slots are fixed to the calendar, so there it is the schedule's own clock that moves.

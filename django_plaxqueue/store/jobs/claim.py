@@ -11,7 +11,7 @@ from django_plaxqueue import conf
 from django_plaxqueue.signals import claim_attempted
 from django_plaxqueue.store.callbacks import run_site_code
 from django_plaxqueue.store.db.database import compiled, execute, in_transaction, models, table, transaction
-from django_plaxqueue.store.jobs import admission, limits
+from django_plaxqueue.store.jobs import admission, limits, waking
 from django_plaxqueue.store.jobs.claimed import AT as AT
 from django_plaxqueue.store.jobs.claimed import SELECTED
 from django_plaxqueue.store.jobs.claimed import Row as Row
@@ -42,6 +42,7 @@ _TAKE = f"status = 'done', completed_at = {NOW}"
 #: What stops a claim before it picks any job, in the order in which it is checked.
 _CHECKS = {
     "expired": f"(SELECT true {EXPIRED} LIMIT 1)",
+    "waits": f"(SELECT true {waking.DUE_NOTES} LIMIT 1)",
     "held": HELD,
     "keys": f"(SELECT true {admission.DUE_NOTES} LIMIT 1)",
     "limited": "%(limited)s OR jsonb_strip_nulls(limits) <> '{}'",
@@ -93,13 +94,15 @@ class Claim:
 
 def claim(address: Address, request: Request) -> Claim:
     """Claim due jobs in order, after reclaiming expired leases and admitting keyed jobs."""
-    skip = [] if request.priority is None else ["expired", "keys"]
+    skip = [] if request.priority is None else ["expired", "waits", "keys"]
     more = False
     rows, reason = _claim(address, request, request.count, skip)
-    while reason in ("expired", "keys"):
+    while reason in ("expired", "waits", "keys"):
         skip.append(reason)
         if reason == "expired":
             more |= all(reclaim(address) for _ in range(request.admit_rounds))
+        elif reason == "waits":
+            more |= all(waking.wake(address) for _ in range(request.admit_rounds))
         else:
             enough = request.count if in_transaction(address.using) else None
             more |= admission.admit(address, enough, request.admit_rounds)
@@ -124,7 +127,7 @@ def _claim_within_limits(address: Address, request: Request) -> Claim:
         if allowance.count <= 0:
             blocker = Blocker.LIMITED if request.free else Blocker.NO_ROOM
             return Claim(blocker=blocker, wait=allowance.wait, limited=True)
-        found = _result(*_claim(address, request, allowance.count, ["expired", "keys", "limited"]))
+        found = _result(*_claim(address, request, allowance.count, ["expired", "waits", "keys", "limited"]))
         if found.rows:
             allowance.spend(len(found.rows), found.rows[0][AT["started_at"]])
         if len(found.rows) == allowance.count < request.count:

@@ -13,6 +13,7 @@ _READY = first_of_each(
 )
 _LEASED = first_of_each("plaxqueue_job", "status = 'leased'", _QUEUE, "lease_until")
 _KEYS = first_of_each("plaxqueue_key_check", "true", _QUEUE, "due_at")
+_WAITS = first_of_each("plaxqueue_wait_check", "true", _QUEUE, "due_at")
 _DEFAULT = f"CASE WHEN lane.primitive_id = '{DEFAULT_PRIMITIVE}' THEN '{DEFAULT_NAME}' END"
 
 LANES = f"""
@@ -26,6 +27,7 @@ LANES = f"""
         SELECT g1, g2, g3, min(first) FROM {_READY} AS ready GROUP BY 1, 2, 3
         UNION ALL SELECT g0, g1, NULL, first FROM {_LEASED} AS leased
         UNION ALL SELECT g0, g1, NULL, first FROM {_KEYS} AS keys
+        UNION ALL SELECT g0, g1, NULL, first FROM {_WAITS} AS waits
     ) AS lane (primitive_id, queue, is_task, first)
     LEFT JOIN plaxqueue_primitive AS p ON p.id = lane.primitive_id
     LEFT JOIN plaxqueue_queue_state AS s ON (s.primitive_id, s.queue) = (lane.primitive_id, lane.queue)
@@ -38,7 +40,7 @@ class Due(NamedTuple):
     group: str | None
     primitive: str | None
     queue: str
-    #: None where the work is a lease to reclaim or a key to admit, which any claim does.
+    #: None where the work is a lease to reclaim, a key to admit or a wait to end, which any claim does.
     tasks: bool | None
     #: Seconds from now. Negative for work that is waiting.
     wait: float
