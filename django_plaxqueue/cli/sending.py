@@ -42,7 +42,14 @@ def time(text: str) -> datetime:
         raise ArgumentTypeError(f"{text!r} is not a time such as 2030-01-31T09:00Z") from None
 
 
-METAVARS = {"duration": "DURATION", "time": "TIME", "integer": "N", "key": "KEY", "object": "JSON"}
+METAVARS = {
+    "duration": "DURATION",
+    "time": "TIME",
+    "deadline": "DURATION|TIME",
+    "integer": "N",
+    "key": "KEY",
+    "object": "JSON",
+}
 BODY_HELP = "as JSON, so text needs its own quotes: '\"hello\"'"
 
 

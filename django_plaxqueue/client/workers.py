@@ -9,6 +9,7 @@ from django.db.models.functions import Now
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.store.db.database import models, table, write_alias
 from django_plaxqueue.store.workers import ALIVE
+from django_plaxqueue.values import queue_patterns
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +18,7 @@ class WorkerInfo:
     host: str
     pid: int
     version: str
-    #: Names, or "group/primitive/name" for a handler that is tied to one primitive.
+    #: Names, patterns for tasks, or "group/primitive/name" for a handler that is tied to one primitive.
     queues: list[str]
     any_task: bool
     group: str | None
@@ -40,7 +41,9 @@ class WorkerInfo:
 
     def serves(self, group: str, primitive: str, queue: str, tasks: bool = False) -> bool:
         in_scope = self.group in (None, group) and self.primitive in (None, primitive)
-        if in_scope and (queue in self.queues or (tasks and self.any_task)):
+        patterns = [*self.queues, "*"] if self.any_task else self.queues
+        takes_tasks = tasks and queue_patterns.included(patterns) and queue_patterns.selects(patterns, queue)
+        if in_scope and (queue in self.queues or takes_tasks):
             return True
         return f"{group}/{primitive}/{queue}" in self.queues
 

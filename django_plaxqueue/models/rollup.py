@@ -3,10 +3,10 @@ from django.db import models
 from django_plaxqueue.models.base import InQueue
 
 
-class Rollup(InQueue):
-    """How a queue's attempts ended in one span of time. It outlives the jobs that it counts."""
+class RollupFields(InQueue):
+    """How some attempts ended in one span of time. It outlives the jobs that it counts."""
 
-    #: The span's length in seconds. A queue's running totals have step 0.
+    #: The span's length in seconds. Running totals have step 0.
     step = models.IntegerField()
     start = models.DateTimeField()
     expires_at = models.DateTimeField()
@@ -20,10 +20,34 @@ class Rollup(InQueue):
     runs = models.JSONField(null=True)
 
     class Meta(InQueue.Meta):
+        abstract = True
+
+
+class Rollup(RollupFields):
+    """Of a whole queue."""
+
+    class Meta(InQueue.Meta):
         db_table = "plaxqueue_rollup"
         indexes = [models.Index(fields=["expires_at"], name="plaxqueue_rollup_expiry")]
         constraints = [
             models.UniqueConstraint(
                 fields=["step", "primitive_id", "queue", "start"], name="plaxqueue_rollup_span"
+            )
+        ]
+
+
+class TaskRollup(RollupFields):
+    """Of one task in a queue. The queue's plain jobs count as a task with an empty name."""
+
+    task = models.TextField()
+    #: Of the latest attempt that failed.
+    error_type = models.TextField(null=True)
+
+    class Meta(InQueue.Meta):
+        db_table = "plaxqueue_task_rollup"
+        indexes = [models.Index(fields=["expires_at"], name="plaxqueue_task_rollup_expiry")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["step", "primitive_id", "queue", "task", "start"], name="plaxqueue_task_rollup_span"
             )
         ]

@@ -10,6 +10,9 @@ class Sample(InQueue):
     at = models.DateTimeField(db_default=Now())
     #: done, retry, dead, lost (an expired lease or a crash) or unknown (a task that was given back).
     outcome = models.TextField()
+    task = models.TextField(null=True)
+    #: Of attempts that failed.
+    error_type = models.TextField(null=True)
     count = models.IntegerField()
     #: In seconds, for the attempts that have them.
     waits = ListField(of="real", null=True)

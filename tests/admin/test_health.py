@@ -11,6 +11,7 @@ from django_plaxqueue import Message, create_primitive, get_queue, models
 from django_plaxqueue.client import health
 from django_plaxqueue.client.health import problems
 from django_plaxqueue.client.stats import depths, totals
+from django_plaxqueue.client.workers import list_workers
 from django_plaxqueue.store.queries import rollups
 from django_plaxqueue.values.records import UNKNOWN_TASK
 from tests.admin.support import add_schedule, add_worker, age, finish, kill, links, text, url
@@ -209,3 +210,19 @@ def test_a_stalled_worker_is_a_problem_where_it_serves_and_while_it_lives(operat
     assert "Stalled" in operator.read("worker_changelist")
     age(models.Worker, 1, "seen_at")
     assert kinds() == []
+
+
+@pytest.mark.parametrize(
+    ("queues", "any_task", "served"),
+    [
+        (["hooks-*", "!hooks-slow"], False, ["hooks-a"]),
+        (["!hooks-slow"], True, ["hooks-a", "mail"]),
+        (["!hooks-slow"], False, []),
+    ],
+)
+def test_a_worker_serves_the_tasks_that_its_patterns_select(queues, any_task, served):
+    add_worker(queues=queues, any_task=any_task)
+    [worker] = list_workers()
+    names = ["hooks-a", "hooks-slow", "mail"]
+    assert [name for name in names if worker.serves("default", "default", name, tasks=True)] == served
+    assert not any(worker.serves("default", "default", name) for name in names)

@@ -23,6 +23,8 @@ TOTALS_KEPT = 30 * 86_400
 #: A histogram's buckets to each doubling of the time. A percentile is then within 9%.
 RESOLUTION = 4
 BATCH = 5000
+#: A task's name is cut to this length, so that it fits in an index entry.
+LONGEST_TASK = 500
 #: Where no worker runs, a consumer folds the samples after this many claims.
 CLAIMS_TO_A_FOLD = 400
 
@@ -71,6 +73,47 @@ def added(histograms: str) -> str:
         ) AS buckets)"""
 
 
+def _fold_into(table: str, by: tuple[str, ...] = (), latest: tuple[str, ...] = ()) -> str:
+    """Two parts of a WITH: one adds `binned` to a table of roll-ups, and one drops its expired spans.
+
+    The table has a row for each span, queue and value of `by`. Of each of `latest` it keeps the newest value.
+    """
+    owner = ", ".join(("primitive_id", "queue", *by))
+    kept = "".join(f", {name}" for name in latest)
+    newest = "".join(
+        f", (array_agg({name} ORDER BY at DESC) FILTER (WHERE {name} IS NOT NULL))[1] AS {name}"
+        for name in latest
+    )
+    replaced = "".join(f", {name} = coalesce(excluded.{name}, stored.{name})" for name in latest)
+    return f"""
+    {table}_folded AS (
+        INSERT INTO {table} AS stored (step, {owner}, start, expires_at, {_each("{}")}, waits, runs{kept})
+        SELECT step, {owner}, start, expires_at, {_each("{}")}, {added("waits")}, {added("runs")}{kept} FROM (
+            SELECT step, {owner}, start, max(expires_at) AS expires_at,
+                {_each("coalesce(sum(count) FILTER (WHERE outcome = '{0}'), 0) AS {0}")},
+                array_agg(waits) FILTER (WHERE step > 0) AS waits,
+                array_agg(runs) FILTER (WHERE step > 0) AS runs{newest}
+            FROM binned, LATERAL ({_SPANS_OF_SAMPLE}) AS span (step, start, expires_at)
+            WHERE expires_at > {NOW} GROUP BY step, {owner}, start
+        ) AS spans
+        ON CONFLICT (step, {owner}, start) DO UPDATE SET expires_at = excluded.expires_at,
+            {_each("{0} = stored.{0} + excluded.{0}")},
+            waits = {added("ARRAY[stored.waits, excluded.waits]")},
+            runs = {added("ARRAY[stored.runs, excluded.runs]")}{replaced}
+    ),
+    {table}_expired AS (
+        DELETE FROM {table} WHERE id = ANY(ARRAY(
+            SELECT id FROM {table} WHERE (TABLE turn) AND expires_at <= {NOW}
+            ORDER BY expires_at LIMIT {BATCH}
+        )) AND (step > 0 OR ({owner}) NOT IN (SELECT {owner} FROM binned)) RETURNING 1
+    )"""
+
+
+_SPANS_OF_SAMPLE = f"""
+    SELECT step, {_floor("at", "step")}, {_floor("at", "step")} + (kept + step) * interval '1 second'
+    FROM (VALUES {", ".join(map(str, KEPT.items()))}) AS level (step, kept)
+    UNION ALL SELECT 0, 'epoch', {_floor(from_now(str(TOTALS_KEPT)), 86_400)}"""
+
 # Only the process that gets the lock does any work: two folds could deadlock on the same spans.
 FOLD = f"""
     WITH turn AS MATERIALIZED (SELECT pg_try_advisory_xact_lock(hashtextextended('plaxqueue_rollup', 0))),
@@ -80,39 +123,15 @@ FOLD = f"""
         )) RETURNING *
     ),
     binned AS MATERIALIZED (
-        SELECT primitive_id, queue, at, outcome, count,
-            {_histogram("waits")} AS waits, {_histogram("runs")} AS runs
+        SELECT primitive_id, queue, left(coalesce(task, ''), {LONGEST_TASK}) AS task, at, outcome, count,
+            error_type, {_histogram("waits")} AS waits, {_histogram("runs")} AS runs
         FROM taken
     ),
-    spans AS (
-        SELECT step, primitive_id, queue, start, max(expires_at) AS expires_at,
-            {_each("coalesce(sum(count) FILTER (WHERE outcome = '{0}'), 0) AS {0}")},
-            array_agg(waits) FILTER (WHERE step > 0) AS waits, array_agg(runs) FILTER (WHERE step > 0) AS runs
-        FROM binned, LATERAL (
-            SELECT step, {_floor("at", "step")}, {_floor("at", "step")} + (kept + step) * interval '1 second'
-            FROM (VALUES {", ".join(map(str, KEPT.items()))}) AS level (step, kept)
-            UNION ALL
-            SELECT 0, 'epoch', {_floor(from_now(str(TOTALS_KEPT)), 86_400)}
-        ) AS span (step, start, expires_at)
-        WHERE expires_at > {NOW} GROUP BY 1, 2, 3, 4
-    ),
-    folded AS (
-        INSERT INTO plaxqueue_rollup AS stored
-            (step, primitive_id, queue, start, expires_at, {_each("{}")}, waits, runs)
-        SELECT step, primitive_id, queue, start, expires_at, {_each("{}")}, {added("waits")}, {added("runs")}
-        FROM spans
-        ON CONFLICT (step, primitive_id, queue, start) DO UPDATE SET expires_at = excluded.expires_at,
-            {_each("{0} = stored.{0} + excluded.{0}")},
-            waits = {added("ARRAY[stored.waits, excluded.waits]")},
-            runs = {added("ARRAY[stored.runs, excluded.runs]")}
-    ),
-    expired AS (
-        DELETE FROM plaxqueue_rollup WHERE id = ANY(ARRAY(
-            SELECT id FROM plaxqueue_rollup WHERE (TABLE turn) AND expires_at <= {NOW}
-            ORDER BY expires_at LIMIT {BATCH}
-        )) AND (step > 0 OR (primitive_id, queue) NOT IN (SELECT primitive_id, queue FROM taken)) RETURNING 1
-    )
-    SELECT greatest((SELECT count(*) FROM taken), (SELECT count(*) FROM expired))"""
+    {_fold_into("plaxqueue_rollup")}, {_fold_into("plaxqueue_task_rollup", ("task",), ("error_type",))}
+    SELECT greatest(
+        (SELECT count(*) FROM taken), (SELECT count(*) FROM plaxqueue_rollup_expired),
+        (SELECT count(*) FROM plaxqueue_task_rollup_expired)
+    )"""
 
 SERIES = f"""
     SELECT start, {_each("coalesce({}, 0)")}, waits::text, runs::text
