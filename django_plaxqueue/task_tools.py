@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.values import messages, scalars
+from django_plaxqueue.values import durations, messages, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.worker import handlers
 
@@ -16,6 +16,8 @@ Call: TypeAlias = tuple[Sequence[Any], Mapping[str, Any]]
 
 MAX_RETRIES = 100_000
 HANDLER_OPTIONS = ("lease", "timeout", "backoff", "atomic")
+#: The options of a send that a task takes as they are.
+TIME_OPTIONS = ("delay", "max_delay", "expires")
 
 #: For each earlier name of a task, its name today.
 current_names: dict[str, str] = {}
@@ -32,7 +34,14 @@ class Options(TypedDict, total=False):
     atomic: bool
     idempotency_key: Callable[..., object] | None
     dedupe_key: Callable[..., object] | None
+    debounce_key: Callable[..., object] | None
     concurrency_key: Callable[..., object] | None
+    tenant: Callable[..., object] | None
+    delay: Duration | None
+    max_delay: Duration | None
+    expires: Duration | None
+    #: A function under @task.
+    on_dead: Any
     aliases: Sequence[str]
 
 
@@ -46,6 +55,9 @@ class TaskOptions:
     handler: dict[str, Any]
     #: For each of a Message's keys, the function that makes it.
     keys: dict[str, Callable[..., object]]
+    #: Those of TIME_OPTIONS that are set.
+    times: dict[str, Duration]
+    on_dead: Any
 
 
 def parse_options(given: Mapping[str, Any]) -> TaskOptions:
@@ -56,11 +68,18 @@ def parse_options(given: Mapping[str, Any]) -> TaskOptions:
                 f"{name} is a function of the task's arguments, not {scalars.show(function)}."
             )
     messages.refuse_alternatives(keys)
+    times = {name: given[name] for name in TIME_OPTIONS if given.get(name) is not None}
+    for name, value in times.items():
+        durations.seconds(value, name, positive=name == "expires")
+    if (on_dead := given.get("on_dead")) is not None and not hasattr(on_dead, "get_backend"):
+        raise InvalidArgument(f"A task's on_dead is a function under @task, not {scalars.show(on_dead)}.")
     return TaskOptions(
         scalars.whole(given.get("retries", 0), "retries", 0, MAX_RETRIES),
         scalars.exception_classes(given.get("retry_on", BaseException), "retry_on"),
         handlers.options(**{name: given[name] for name in HANDLER_OPTIONS if name in given}),
         keys,
+        times,
+        on_dead,
     )
 
 
@@ -71,9 +90,11 @@ def declared_options(task: Any) -> Mapping[str, Any]:
 
 def task_options(**options: Unpack[Options]) -> Callable[[F], F]:
     """Options that @task has no place for. A key is a function of the task's arguments."""
-    for name in options.keys() - {*Options.__optional_keys__, *messages.KEY_OPTIONS}:
+    for name in options.keys() - Options.__optional_keys__:
         raise TypeError(f"task_options() got an unexpected keyword argument {name!r}")
     parse_options(options)
+    if options.get("max_delay") is not None and options.get("debounce_key") is None:
+        raise InvalidArgument(messages.MAX_DELAY_ALONE)
     aliases = scalars.dotted_names(options.get("aliases", ()), "aliases")
 
     def decorate(target: F) -> F:

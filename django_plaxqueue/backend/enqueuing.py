@@ -179,10 +179,10 @@ def _message(
     """using() beats the options of job_options() blocks, which beat task_options()."""
     caller = caller_for(task)
     args, kwargs = caller.encode_arguments(args, kwargs)
-    chosen: dict[str, Any] = {}
+    chosen: dict[str, Any] = dict(options.times)
     if options.keys:
         typed_args, typed_kwargs = caller.decode_arguments(args, kwargs)
-        chosen = {name: make_key(*typed_args, **typed_kwargs) for name, make_key in options.keys.items()}
+        chosen |= {name: make_key(*typed_args, **typed_kwargs) for name, make_key in options.keys.items()}
     if from_blocks:
         chosen = job_options.merge(chosen, from_blocks)
     run_after: object = task.run_after
@@ -190,6 +190,8 @@ def _message(
         chosen = job_options.merge(chosen, {"delay": max(run_after, timedelta(0))})
     elif run_after is not None:
         chosen = job_options.merge(chosen, {"run_at": run_after})
+    if "max_delay" in chosen:
+        chosen = job_options.without_unused(chosen)
     return Message(
         results.to_body(task, args, kwargs),
         priority=int(task.priority),

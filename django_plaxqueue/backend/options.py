@@ -8,15 +8,22 @@ from typing import Any
 from django.conf import settings
 from django.utils.module_loading import import_string
 
+from django_plaxqueue.backend.callbacks import TaskCallback
 from django_plaxqueue.backend.framework import AnyTask, BaseTaskBackend, task_backends
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.task_tools import HANDLER_OPTIONS, TaskOptions, declared_options, parse_options
+from django_plaxqueue.task_tools import (
+    HANDLER_OPTIONS,
+    TIME_OPTIONS,
+    TaskOptions,
+    declared_options,
+    parse_options,
+)
 from django_plaxqueue.values import scalars
 
 LOCATION = ("database", "group", "primitive")
 #: Keys and aliases are left out: they belong to one task.
-DEFAULTS = ("retries", "retry_on", *HANDLER_OPTIONS)
+DEFAULTS = ("retries", "retry_on", "on_dead", *HANDLER_OPTIONS, *TIME_OPTIONS)
 
 
 class ConfiguredBackend(BaseTaskBackend):
@@ -33,8 +40,8 @@ class ConfiguredBackend(BaseTaskBackend):
     @cached_property
     def defaults(self) -> Mapping[str, Any]:
         found = {key: value for key, value in self._given().items() if key in DEFAULTS}
-        # Settings can seldom import the site's code, so these two may be dotted paths.
-        for key in found.keys() & {"backoff", "retry_on"}:
+        # Settings can seldom import the site's code, so these may be dotted paths.
+        for key in found.keys() & {"backoff", "retry_on", "on_dead"}:
             value = found[key]
             is_list = isinstance(value, list | tuple)
             found[key] = [_imported(each, key) for each in value] if is_list else _imported(value, key)
@@ -64,7 +71,11 @@ def options_of(task: AnyTask) -> TaskOptions:
     defaults = dict(backend.defaults if backend else ())
     if iscoroutinefunction(task.func):
         defaults.pop("atomic", None)
-    return parse_options(defaults | dict(declared_options(task)))
+    options = parse_options(defaults | dict(declared_options(task)))
+    # The backend's default is not its own callback.
+    if options.on_dead is not None and options.on_dead.func is not task.func:
+        options.handler["on_dead"] = TaskCallback(options.on_dead, our_backend(options.on_dead.backend))
+    return options
 
 
 def _imported(value: object, what: str) -> object:

@@ -11,7 +11,7 @@ from django_plaxqueue.backend.calling import caller_for
 from django_plaxqueue.backend.framework import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
 from django_plaxqueue.backend.options import our_backend
 from django_plaxqueue.values import result_ids
-from django_plaxqueue.values.records import CANCELLED, LEASE_EXPIRED, Record
+from django_plaxqueue.values.records import CANCELLED, EXPIRED, LEASE_EXPIRED, Record
 from django_plaxqueue.values.scalars import DEFAULT_NAME, site_time
 
 T = TypeVar("T")
@@ -70,27 +70,28 @@ def from_record(declared: AnyTask, record: Record, read_by: str | None = None) -
     """`read_by` is the alias of the backend that found the record, which refresh() must ask again."""
     body = record.body if isinstance(record.body, dict) else {}  # An operator can requeue with any body.
     task = _as_enqueued(declared, record, body, read_by)
+    attempts = record.attempts + bool(record.waiting_for)  # A workflow's wait gives its attempt back.
     # Attempts that were given back are not counted, and their numbers are used again. Only the latest
     # failures are kept, so a job with very many no longer knows its first workers.
     earlier = {
         entry["attempt"]: entry
         for entry in record.errors
-        if entry["attempt"] < record.attempts and entry.get("charged", True)
+        if entry["attempt"] < attempts and entry.get("charged", True)
     }
-    workers = [earlier.get(n, {}).get("worker") for n in range(1, record.attempts)] + [record.worker]
-    latest = record.started_at if record.attempts else None
+    workers = [earlier.get(n, {}).get("worker") for n in range(1, attempts)] + [record.worker]
+    latest = record.started_at if attempts else None
     first = site_time(datetime.fromisoformat(earlier[min(earlier)]["started_at"])) if earlier else latest
     errors = [to_error(entry["type"], entry["error"]) for entry in record.errors]
-    if record.status == "dead" and record.error_type == CANCELLED:
-        errors.append(to_error(CANCELLED, CANCELLED))
+    if record.status == "dead" and record.error_type in (CANCELLED, EXPIRED):
+        errors.append(to_error(record.error_type, record.error_type))
     return update(
         ready(task, result_ids.join(record.id, record.result_secret), body, record.created_at),
-        status=STATUSES[record.status],
+        status=TaskResultStatus.RUNNING if record.waiting_for else STATUSES[record.status],
         started_at=first,
         last_attempted_at=latest,
         finished_at=record.completed_at,
         errors=errors,
-        worker_ids=[worker or "" for worker in workers[: record.attempts]],
+        worker_ids=[worker or "" for worker in workers[:attempts]],
         _return_value=caller_for(task).decode_result(record.result),
     )
 

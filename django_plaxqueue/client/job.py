@@ -13,7 +13,7 @@ from django_plaxqueue.store.jobs import claimed, leases
 from django_plaxqueue.store.jobs.claimed import AT, Row
 from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.store.statements import Address
-from django_plaxqueue.values import receipts
+from django_plaxqueue.values import durations, receipts
 from django_plaxqueue.values.bodies import Codec
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.records import Record
@@ -47,6 +47,7 @@ class ReceivedJob:
     priority: int = _column("priority")
     last_error: str | None = _column("last_error")
     task: str | None = _column("task")
+    tenant: str | None = _column("tenant")
 
     def __init__(self, address: Address, row: Row, codec: Codec | None) -> None:
         self._address, self._row, self._codec = address, row, codec
@@ -96,7 +97,11 @@ class ReceivedJob:
         self._settle(lambda queue: queue.ack(self.receipt, result))
 
     def retry(self, delay: Duration | None = None, error: object = None) -> None:
-        self._settle(lambda queue: queue.retry(self.receipt, delay, error))
+        if self._has_retry_left():
+            self._settle(lambda queue: queue.retry(self.receipt, delay, error))
+        else:
+            durations.seconds(0 if delay is None else delay, "delay")
+            self.dead_letter("The task asked for a retry, and has none left." if error is None else error)
 
     def dead_letter(self, error: object) -> None:
         self._settle(lambda queue: queue.dead_letter(self.receipt, error))
@@ -129,6 +134,10 @@ class ReceivedJob:
     aarchive = twin(archive)
     aheartbeat = twin(heartbeat)
     aprogress = twin(progress)
+
+    def _has_retry_left(self) -> bool:
+        """The store enforces `max_attempts`. A task's `retries` are known only to its worker."""
+        return True
 
     def _decoding_error(self) -> Exception | None:
         try:

@@ -8,9 +8,12 @@ class ArchivedJob(InQueue):
     """It has a key of its own: after a restore the same job can be archived again."""
 
     job_id = models.BigIntegerField()
+    #: The job that this one is a copy of: by a fork, or by a replay from the archive.
+    copied_from = models.BigIntegerField(null=True)
     body = ExactJSONField()
     meta = ExactJSONField(null=True)
     task = models.TextField(null=True)
+    tenant = models.CharField(max_length=200, null=True)
     priority = models.SmallIntegerField()
     attempts = models.IntegerField()
     max_attempts = models.IntegerField(null=True)
@@ -27,4 +30,5 @@ class ArchivedJob(InQueue):
         indexes = [
             models.Index(fields=["primitive_id", "queue", "id"], name="plaxqueue_archive_queue"),
             models.Index(fields=["archived_at"], name="plaxqueue_archive_age"),
+            models.Index(fields=["job_id"], name="plaxqueue_archive_job"),
         ]

@@ -16,6 +16,7 @@ RANK = F("priority") * -1
 #: The subquery hides the array from the planner, which would weigh each element.
 EVERY_RANK = "(SELECT '{" + ",".join(map(str, range(-100, 101))) + "}'::int[])::int[]"
 CAUSE = [Coalesce(name, Value(""), output_field=models.TextField()) for name in ("task", "error_type")]
+TASK = CAUSE[0]
 
 
 class AnyOf(models.Lookup):
@@ -46,6 +47,7 @@ class JobQuerySet(TableQuerySet["Job"]):
         The store embeds it in the statement that leases the rows. Tasks and plain jobs are claimed apart.
         """
         jobs = self.filter(primitive_id=primitive_id, queue=queue, is_task=tasks, run_at__lte=Now())
+        jobs = jobs.filter(Q(expires_at__isnull=True) | Q(expires_at__gt=Now()))
         return jobs.in_line(ranks).select_for_update(skip_locked=True)
 
 
@@ -60,17 +62,31 @@ class JobFields(InQueue):
     is_task = models.BooleanField(db_default=False)
     priority = models.SmallIntegerField(db_default=0)
     run_at = models.DateTimeField(db_default=Now())
+    #: No attempt starts after this.
+    expires_at = models.DateTimeField(null=True)
     slot = models.DateTimeField(null=True)
     #: The random part of a task's result id.
     result_secret = models.TextField(null=True)
+    #: The job that this one is a copy of: by a fork, or by a replay from the archive.
+    copied_from = models.BigIntegerField(null=True)
 
     idempotency_key = models.CharField(max_length=200, null=True)
     dedupe_key = models.CharField(max_length=200, null=True)
     concurrency_key = models.CharField(max_length=200, null=True)
+    debounce_key = models.CharField(max_length=200, null=True)
+    #: How far later sends can put the job off. A requeue clears it, so that they leave the job alone.
+    debounce_until = models.DateTimeField(null=True)
+    tenant = models.CharField(max_length=200, null=True)
     #: Ready, but waiting for something other than its time, and so out of the claim index.
     parked = models.BooleanField(db_default=False)
     #: What a parked job waits for. NULL is its concurrency key. See store/jobs/parking.py.
     parked_for = models.TextField(null=True)
+
+    #: The name of the step at which a workflow waits.
+    waiting_for = models.TextField(null=True)
+    #: For a workflow's child: which step of its parent it belongs to, and its place among that step's calls.
+    gather_id = models.UUIDField(null=True)
+    position = models.IntegerField(null=True)
 
     attempts = models.IntegerField(db_default=0)
     max_attempts = models.IntegerField(null=True, db_default=DEFAULT_MAX_ATTEMPTS)
@@ -149,6 +165,26 @@ class Job(JobFields):
                 condition=Q(status="dead"),
                 name="plaxqueue_job_dead",
             ),
+            models.Index(
+                fields=["primitive_id", "queue", "expires_at"],
+                condition=Q(status="ready", expires_at__isnull=False),
+                name="plaxqueue_job_expiring",
+            ),
+            models.Index(
+                fields=["primitive_id", "queue", "tenant", "is_task", "priority", "run_at", "id"],
+                condition=Q(parked_for="tenant"),
+                name="plaxqueue_job_tenant",
+            ),
+            models.Index(
+                fields=["primitive_id", "queue", "tenant", "status", "completed_at", "id"],
+                condition=Q(tenant__isnull=False, status__in=["done", "dead"]),
+                name="plaxqueue_job_tenant_ended",
+            ),
+            models.Index(
+                fields=["gather_id", "status", "position"],
+                condition=Q(gather_id__isnull=False),
+                name="plaxqueue_job_children",
+            ),
             # Dead letters by cause. No NULL, so that a scan can hop from one group to the next.
             models.Index(
                 "primitive_id",
@@ -172,10 +208,20 @@ class Job(JobFields):
                 condition=Q(dedupe_key__isnull=False, status__in=["ready", "leased"]),
                 name="plaxqueue_job_dedupe",
             ),
+            # A job that is parked for anything but its key holds that key.
             models.UniqueConstraint(
                 fields=["concurrency_key", "primitive_id", "queue"],
-                condition=Q(concurrency_key__isnull=False, parked=False, completed_at__isnull=True),
-                name="plaxqueue_job_key_holder",
+                condition=Q(concurrency_key__isnull=False, completed_at__isnull=True)
+                & (Q(parked=False) | Q(parked_for__isnull=False)),
+                name="plaxqueue_job_key_owner",
+            ),
+            models.UniqueConstraint(
+                "debounce_key",
+                "primitive_id",
+                "queue",
+                TASK,
+                condition=Q(debounce_until__isnull=False, status="ready", started_at__isnull=True),
+                name="plaxqueue_job_debounce",
             ),
         ]
 

@@ -66,6 +66,7 @@ def subscriptions(address: Address) -> list[SubscriptionInfo]:
 
 def publish(address: Address, topic: str, row: Row) -> int:
     """Send a copy of the job to each subscribed queue. Return how many there are."""
+    new_jobs.split_deadline(row)
     envelope = f'{{"topic":"{topic}","from":"{address.primitive}","body":{row["body"]}}}'
     params = address.entry("publish", topic=topic, source=address.primitive) | row
     rows = execute(

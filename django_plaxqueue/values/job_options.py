@@ -1,11 +1,12 @@
 """job_options(): options for every job that is sent inside a block."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from django_plaxqueue.values import bodies, messages, scalars
+from django_plaxqueue.values import bodies, messages, scalars, tenants
 from django_plaxqueue.values.messages import Message
 
 #: The options whose default is None. For the others, a send that passes the default looks like one that
@@ -25,7 +26,8 @@ class job_options:
     def __init__(self, **options: Any) -> None:
         for name in options:
             scalars.choice(name, "An option of job_options()", NAMES)
-        messages.options(Message(None, **options))
+        given = [name for name in options if messages.OPTIONS[name].check(options[name]) is not None]
+        messages.refuse_alternatives(given)
         if options.get("meta") is not None:
             bodies.encode_meta(options["meta"])
         self._options = options
@@ -37,9 +39,14 @@ class job_options:
         _blocks.set(_blocks.get()[:-1])
 
 
-def lifted() -> job_options:
+@contextmanager
+def lifted() -> Iterator[None]:
     """A block without the options of those around it, for running jobs as a worker would."""
-    return job_options(**dict.fromkeys(current()))
+    token = _blocks.set(({},))
+    try:
+        yield
+    finally:
+        _blocks.reset(token)
 
 
 def current() -> Mapping[str, Any]:
@@ -57,8 +64,17 @@ def merge(weaker: Mapping[str, Any], stronger: Mapping[str, Any]) -> dict[str, A
 
 
 def apply(message: Message) -> Message:
-    """The message, with the options of the open blocks where it has none of its own."""
-    if not (options := _blocks.get()[-1]):
+    """The message, with the options of the open blocks, or the running job's tenant, where it has none."""
+    options = _blocks.get()[-1]
+    if tenant := tenants.inherited.get():
+        options = {"tenant": tenant, **options}
+    if not options:
         return message
     explicit = {name: value for name in NAMES if (value := getattr(message, name)) is not None}
-    return replace(message, **merge(options, explicit))
+    merged = merge(options, explicit)
+    return replace(message, **(merged if "max_delay" in explicit else without_unused(merged)))
+
+
+def without_unused(options: dict[str, Any]) -> dict[str, Any]:
+    """A `max_delay` that is set for many jobs applies to those of them that have a debounce key."""
+    return options | {"max_delay": None} if options.get("debounce_key") is None else options

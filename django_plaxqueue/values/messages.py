@@ -11,11 +11,12 @@ from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.values import durations, scalars
+from django_plaxqueue.values import durations, scalars, tenants
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.scalars import MAX_INT, PRIORITIES
 
 DEFAULT_MAX_ATTEMPTS = 10
+MAX_DELAY_ALONE = "max_delay limits how long a debounced job is put off: pass debounce_key too."
 
 #: The type of an option's value. An interface that can parse each kind supports every option.
 Kind: TypeAlias = Literal["duration", "time", "deadline", "integer", "key", "object"]
@@ -37,6 +38,8 @@ class Option:
     #: Whether publish() takes it, and whether a schedule does.
     publish: bool = False
     schedule: bool = False
+    #: A stricter check than that of its kind.
+    rule: Callable[[Any], Any] | None = None
 
     def check(self, value: Any) -> Any:
         """The value as it is stored. An object is checked when it is encoded."""
@@ -44,7 +47,7 @@ class Option:
             return value
         if self.kind == "integer":
             return scalars.whole(value, self.name, *self.bounds)
-        return _CHECKS[self.kind](value, self.name)
+        return self.rule(value) if self.rule else _CHECKS[self.kind](value, self.name)
 
 
 def deadline(value: object, what: str) -> float | datetime:
@@ -87,6 +90,15 @@ class Message:
         default=None,
         metadata=_option("time", "Hide the job until this time. Not together with delay.", group="start"),
     )
+    expires: Duration | datetime | None = field(
+        default=None,
+        metadata=_option(
+            "deadline",
+            "Start no attempt after this time, or this long after the job first comes due: it goes dead.",
+            publish=True,
+            schedule=True,
+        ),
+    )
     priority: int = field(
         default=0,
         metadata=_option(
@@ -121,10 +133,33 @@ class Message:
             schedule=True,
         ),
     )
+    debounce_key: object = field(
+        default=None,
+        metadata=_option(
+            "key",
+            "While a job with this key has not started, replace its body and put it off by delay. "
+            "Not together with idempotency_key or dedupe_key.",
+            group="duplicates",
+        ),
+    )
+    max_delay: Duration | None = field(
+        default=None,
+        metadata=_option("duration", "With debounce_key: the longest that the job is put off in all."),
+    )
     concurrency_key: object = field(
         default=None,
         metadata=_option(
             "key", "Jobs that share this key are delivered one at a time, in order.", schedule=True
+        ),
+    )
+    tenant: object = field(
+        default=None,
+        metadata=_option(
+            "key",
+            "Whose job this is. Tenants take turns, and each can have limits.",
+            rule=tenants.name,
+            publish=True,
+            schedule=True,
         ),
     )
     meta: dict[str, Any] | None = field(
@@ -161,6 +196,11 @@ def options(message: Message) -> dict[str, Any]:
             found[name] = OPTIONS[name].check(value)
     if len(found) > 1:
         refuse_alternatives(found)
+        expires = found.get("expires")
+        if isinstance(expires, datetime) and "run_at" in found and expires <= found["run_at"]:
+            raise InvalidArgument("expires must be later than run_at, or the job could never start.")
+    if "max_delay" in found and "debounce_key" not in found:
+        raise InvalidArgument(MAX_DELAY_ALONE)
     return found
 
 

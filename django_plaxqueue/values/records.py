@@ -7,14 +7,19 @@ from typing import Any, Generic, TypeVar
 from uuid import UUID
 
 from django_plaxqueue.values import result_ids
+from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS
 
 T = TypeVar("T")
 
 # Values of error_type that are not the name of an exception class.
 CANCELLED = "cancelled"
+EXPIRED = "expired"
 LEASE_EXPIRED = "lease expired"
 WORKER_DIED = "worker died"
 UNKNOWN_TASK = "unknown task"
+
+#: Starts the concurrency key that the store gives to a debounced job which has none of its own.
+DERIVED_KEY = "plaxqueue-debounce:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,11 +54,29 @@ class Record:
     primitive_id: UUID
     #: The random part of a task's result id.
     result_secret: str | None = field(default=None, repr=False)
+    expires_at: datetime | None = None
+    debounce_key: str | None = None
+    tenant: str | None = None
+    #: How many attempts ended because their lease expired or their process died.
+    lost: int = 0
+    #: While a workflow waits, the name of that step.
+    waiting_for: str | None = None
 
     def __post_init__(self) -> None:
         # Stored as NULL, which takes no space.
         object.__setattr__(self, "meta", self.meta or {})
         object.__setattr__(self, "errors", self.errors or [])
+        if self.debounce_key and (self.concurrency_key or "").startswith(DERIVED_KEY):
+            object.__setattr__(self, "concurrency_key", None)
+
+    @property
+    def allowed_attempts(self) -> int | None:
+        """What to count `attempts` against. For a task: one, its `retries`, and those lost to crashes."""
+        if not self.task or self.max_attempts is None or self.max_attempts < DEFAULT_MAX_ATTEMPTS:
+            return self.max_attempts
+        retries = self.max_attempts - DEFAULT_MAX_ATTEMPTS
+        # A deploy may have raised `retries` since the enqueue.
+        return max(min(1 + retries + self.lost, self.max_attempts), self.attempts)
 
     @property
     def result_id(self) -> str | None:
@@ -62,6 +85,11 @@ class Record:
 
 
 RECORD_FIELDS = tuple(each.name for each in fields(Record))
+
+
+def label(id: int, queue: str, task: str | None) -> str:
+    """How a log line names a job."""
+    return f"Job {id} ({task}) in queue {queue}" if task else f"Job {id} in queue {queue}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +106,7 @@ class ArchivedRecord:
     result: Any
     created_at: datetime
     archived_at: datetime
+    tenant: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """Declaring handlers, and finding them."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from asgiref.sync import iscoroutinefunction
@@ -14,7 +14,10 @@ from django_plaxqueue.client import declarations
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.queue import Queue, get_queue
 from django_plaxqueue.errors import InvalidArgument
+from django_plaxqueue.store.db.database import write_alias
+from django_plaxqueue.store.jobs.new_jobs import Row
 from django_plaxqueue.store.jobs.settle import Action
+from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.bodies import Codec
 from django_plaxqueue.values.durations import Duration
@@ -25,6 +28,30 @@ Backoff = Callable[[int], Duration]
 ON_SUCCESS: dict[str, Action] = {"keep": "ack", "delete": "delete", "archive": "archive"}
 #: A shorter lease would end before its first renewal.
 SHORTEST_LEASE = 0.2
+
+
+class Callback(Protocol):
+    """An `on_dead`: the job that follows a death. It is on the dead job's database."""
+
+    def address(self, dead: Address) -> Address: ...
+
+    def row(self, body: str) -> Row: ...
+
+
+@dataclass(frozen=True, slots=True)
+class QueueCallback:
+    """A handler's `on_dead`. Unless the queue is tied to a primitive, it is in that of the dead job."""
+
+    queue: Queue
+
+    def address(self, dead: Address) -> Address:
+        if self.queue.locator.id == scalars.DEFAULT_PRIMITIVE:
+            return dead._replace(queue=self.queue.name)
+        return replace(self.queue.locator, using=dead.using).address(self.queue.name)
+
+    def row(self, body: str) -> Row:
+        # A batch of rows is sent as lines, and a body that was loaded from a fixture may have line breaks.
+        return {"body": body.replace("\n", " ")}
 
 
 @dataclass(slots=True)
@@ -38,6 +65,7 @@ class Handler:
     atomic: bool = False
     batch: int | None = None
     on_success: str = "keep"
+    on_dead: Callback | None = None
     #: A task goes dead once it has raised more often than this, or raises anything but `retry_on`.
     retries: int | None = None
     retry_on: tuple[type[BaseException], ...] = (BaseException,)
@@ -102,12 +130,14 @@ def handler(
     atomic: bool = False,
     batch: int | None = None,
     on_success: str = "keep",
+    on_dead: str | Queue | None = None,
 ) -> Callable[[F], F]:
     """Have the worker call a function for each job of a queue. Returning acks it; raising retries it."""
     client = queue if isinstance(queue, Queue) else get_queue(queue)
     checked = options(lease=lease, timeout=timeout, backoff=backoff, atomic=atomic)
     checked["batch"] = None if batch is None else scalars.whole(batch, "batch", 1, scalars.MAX_BATCH)
     checked["on_success"] = scalars.choice(on_success, "on_success", ON_SUCCESS)
+    checked["on_dead"] = None if on_dead is None else _queue_callback(on_dead, client)
 
     def register(function: F) -> F:
         new = Handler(function, codec=client.codec, locator=client.locator, **checked)
@@ -122,6 +152,18 @@ def handler(
         return function
 
     return register
+
+
+def _queue_callback(on_dead: object, source: Queue) -> QueueCallback:
+    if not isinstance(on_dead, str | Queue):
+        raise InvalidArgument(f"A handler's on_dead is a queue or its name, not {scalars.show(on_dead)}.")
+    target = on_dead if isinstance(on_dead, Queue) else get_queue(scalars.name(on_dead, "queue (on_dead)"))
+    if target.locator.using and target.locator.using != write_alias(source.locator.using):
+        raise InvalidArgument("on_dead must be on the handler's database, to be sent exactly once.")
+    is_beside = target.locator.id == scalars.DEFAULT_PRIMITIVE
+    if target.name == source.name and (is_beside or target.locator == source.locator):
+        raise InvalidArgument("on_dead must be another queue, or a job that always fails would never end.")
+    return QueueCallback(target)
 
 
 def discover() -> TaskSource | None:

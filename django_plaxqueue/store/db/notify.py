@@ -36,7 +36,7 @@ _covers: dict[tuple[Address, str], Cover] = {}
 
 def kind_of(fields: Set[str]) -> str:
     """What to announce for new jobs that set these fields."""
-    if not fields.isdisjoint(("delay", "run_at", "priority", "concurrency_key")):
+    if not fields.isdisjoint(("delay", "run_at", "priority", "concurrency_key", "debounce_key")):
         return OTHER
     return TASKS if "task" in fields else JOBS
 

@@ -23,8 +23,9 @@ _IMPLIED = (
     "completed_at",
     "result",
     "progress",
+    "waiting_for",
 )
-COLUMNS = (*(name for name in RECORD_FIELDS if name not in _IMPLIED), "token", "lost", "lease")
+COLUMNS = (*(name for name in RECORD_FIELDS if name not in _IMPLIED), "token", "lease")
 AT = {name: position for position, name in enumerate(COLUMNS)}
 SELECTED = {name: f"{name}::text" if name == "errors" else name for name in COLUMNS}
 

@@ -11,7 +11,7 @@ from django_plaxqueue.store.callbacks import run_site_code
 from django_plaxqueue.store.db.database import in_transaction, models
 from django_plaxqueue.store.queries.read import records
 from django_plaxqueue.store.statements import Address
-from django_plaxqueue.values.records import Record
+from django_plaxqueue.values.records import Record, label
 
 logger = logging.getLogger("django_plaxqueue")
 
@@ -41,8 +41,8 @@ def _report(job: Record, exception: BaseException | None, using: str) -> None:
     extra = {"job_id": job.id, "queue": job.queue, "task": job.task, "attempts": job.attempts}
     try:
         logger.error(
-            "Job %s in queue %s is dead after %s attempt(s): %s",
-            *(job.id, job.queue, job.attempts, job.error_type or "dead-lettered"),
+            "%s is dead after %s attempt(s): %s",
+            *(label(job.id, job.queue, job.task), job.attempts, job.error_type or "dead-lettered"),
             exc_info=exception,
             extra=extra,
         )

@@ -4,20 +4,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from datetime import datetime
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db import IntegrityError
 from django.db.transaction import set_rollback
 
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import connection_for, execute, transaction
-from django_plaxqueue.store.jobs import new_jobs
+from django_plaxqueue.store.jobs import debounce, new_jobs
 from django_plaxqueue.store.jobs.new_jobs import DEFAULTS, FIELDS
 from django_plaxqueue.store.jobs.new_jobs import Row as Row
 from django_plaxqueue.store.statements import HERE, NOW, PRIMITIVE, SHARE_LOCK, STATE, Address, require_open
 
 #: For each key that refuses duplicates, the jobs that hold one.
-HOLDERS = {"idempotency_key": "true", "dedupe_key": "status IN ('ready', 'leased')"}
+_REFUSING = {"idempotency_key": "true", "dedupe_key": "status IN ('ready', 'leased')"}
+#: The same for every key that only one job can hold.
+HOLDERS = _REFUSING | {"debounce_key": debounce.WAITING}
 
 #: An entry that is refused this often, although no job holds its key, has an id that is in use.
 ROUNDS = 20
@@ -49,7 +51,10 @@ def send(address: Address, rows: Sequence[Row]) -> list[Sent]:
     """
     if not rows:
         return []
-    fields = frozenset().union(*rows).intersection(FIELDS)
+    if "expires" in (fields := _fields(rows)):
+        for row in rows:
+            new_jobs.split_deadline(row)
+        fields = _fields(rows)
     kind = notify.kind_of(fields)
     if not fields.isdisjoint(HOLDERS):
         with transaction(address.using) if len(rows) > 1 else nullcontext():
@@ -69,9 +74,15 @@ def send(address: Address, rows: Sequence[Row]) -> list[Sent]:
     return results
 
 
+def _fields(rows: Sequence[Row]) -> frozenset[str]:
+    return frozenset().union(*rows).intersection(FIELDS)
+
+
 def _send_keyed(address: Address, rows: Sequence[Row], fields: frozenset[str]) -> list[Sent]:
     """Ids are drawn in input order, but rows go in by key, so that two batches cannot deadlock."""
     if len(rows) == 1:
+        if "debounce_key" in fields:
+            return _replace_or_insert(address, rows)
         while not (ids := _insert(address, rows, fields)):
             for holder in _holders(address, rows).values():
                 return [Sent(holder, duplicate=True)]
@@ -80,12 +91,13 @@ def _send_keyed(address: Address, rows: Sequence[Row], fields: frozenset[str]) -
     # Every statement counts from one time, or the jobs would come due in the order of their keys.
     ids, now = _draw_ids(address, len(rows))
     numbered = [{**row, "id": id} for row, id in zip(rows, ids, strict=True)]
-    pending = sorted(numbered, key=_key)
-    results: dict[int, Sent] = {}
+    results = _send_debounced(address, [row for row in numbered if "debounce_key" in row], now)
+    pending = sorted((row for row in numbered if row["id"] not in results), key=_key)
+    fields = _fields(pending)
     # A key's holder can finish between the insert and the look-up. Its entry is then sent again.
     for _ in range(ROUNDS):
         for chunk in _chunks(pending):
-            results.update((id, Sent(id)) for id in _insert(address, chunk, fields | {"id"}, now=now))
+            results.update((id, Sent(id)) for id in _insert(address, chunk, fields, now=now))
             refused = [row for row in chunk if row["id"] not in results]
             holders = _holders(address, refused)
             results.update(
@@ -100,6 +112,34 @@ def _send_keyed(address: Address, rows: Sequence[Row], fields: frozenset[str]) -
     raise IntegrityError(_ID_IN_USE)
 
 
+def _send_debounced(address: Address, rows: Sequence[Row], now: datetime) -> dict[int, Sent]:
+    """By drawn id. A statement can change a job once, so a key's first row and its last go in two."""
+    firsts = {_debounce_key(row): row for row in reversed(rows)}
+    lasts = {_debounce_key(row): row for row in rows}
+    ordered = [firsts[key] for key in sorted(firsts)]
+    sent = [each for chunk in _chunks(ordered) for each in _replace_or_insert(address, chunk, now)]
+    results = {row["id"]: each for row, each in zip(ordered, sent, strict=True)}
+    for chunk in _chunks([row for key, row in lasts.items() if row is not firsts[key]]):
+        _replace_or_insert(address, chunk, now)
+    return {row["id"]: Sent(results[firsts[_debounce_key(row)]["id"]].id, True) for row in rows} | results
+
+
+def _replace_or_insert(address: Address, rows: Sequence[Row], now: datetime | None = None) -> list[Sent]:
+    """Send rows whose debounce keys all differ."""
+    fields = _fields(rows)
+    params = _params(address, rows, fields, now=now)
+    while not (found := execute(address.using, _statement(fields, len(rows) > 1), params, replan=False)):
+        _require_open(address)
+    by_key = {(key, task or ""): Sent(id, replaced) for key, task, id, replaced, _ in found}
+    for row in rows:
+        row["created_at"] = found[0][-1]
+    return [by_key[_debounce_key(row)] for row in rows]
+
+
+def _debounce_key(row: Row) -> tuple[str, str]:
+    return row["debounce_key"], row.get("task", "")
+
+
 def _draw_ids(address: Address, count: int) -> tuple[list[int], datetime]:
     """Unused ids in ascending order, and the time."""
     try:
@@ -112,12 +152,12 @@ def _draw_ids(address: Address, count: int) -> tuple[list[int], datetime]:
 
 
 def _key(row: Row) -> tuple[str, str]:
-    return next(((kind, row[kind]) for kind in HOLDERS if kind in row), ("", ""))
+    return next(((kind, row[kind]) for kind in _REFUSING if kind in row), ("", ""))
 
 
 def _holders(address: Address, rows: Sequence[Row]) -> dict[tuple[str, str], int]:
     found_ids = {}
-    for kind, holders in HOLDERS.items():
+    for kind, holders in _REFUSING.items():
         if keys := [row[kind] for row in rows if kind in row]:
             sql = f"""
                 SELECT key, (SELECT id FROM plaxqueue_job WHERE {kind} = key AND {HERE} AND {holders})
@@ -134,17 +174,12 @@ def _chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
             yield rows[start:end]
             start, size = end, 0
         size += len(row["body"])
-    yield rows[start:]
+    if rows:
+        yield rows[start:]
 
 
-def _insert(
-    address: Address,
-    rows: Sequence[Row],
-    fields: frozenset[str],
-    payload: str | None = None,
-    now: datetime | None = None,
-) -> list[int]:
-    params = address.params(payload=payload, now=now)
+def _params(address: Address, rows: Sequence[Row], fields: frozenset[str], **more: Any) -> dict[str, Any]:
+    params = address.params(**more)
     if len(rows) == 1:
         params.update(dict.fromkeys(fields), **DEFAULTS)
         params.update(rows[0])
@@ -154,9 +189,24 @@ def _insert(
             params[field] = [row.get(field, default) for row in rows]
         # Compact JSON holds no line break, and one text is far cheaper to send than an array.
         params["body"] = "\n".join(params["body"])
+    return params
+
+
+def _require_open(address: Address) -> None:
+    """Asking why only after nothing was inserted keeps the usual send as small as it can be."""
+    require_open(execute(address.using, f"SELECT {STATE}", address.params())[0][0], address.primitive)
+
+
+def _insert(
+    address: Address,
+    rows: Sequence[Row],
+    fields: frozenset[str],
+    payload: str | None = None,
+    now: datetime | None = None,
+) -> list[int]:
+    params = _params(address, rows, fields, payload=payload, now=now)
     while not (found := execute(address.using, _statement(fields, len(rows) > 1), params, replan=False)):
-        # Asking why only now keeps the usual send as small as it can be.
-        require_open(execute(address.using, f"SELECT {STATE}", params)[0][0], address.primitive)
+        _require_open(address)
         if not fields.isdisjoint(HOLDERS):
             return []
     if "task" in fields:
@@ -175,6 +225,8 @@ def _statement(fields: frozenset[str], many: bool) -> str:
         values = {name: f"given.{name}" for name in arrays}
     keyed = "" if fields.isdisjoint(HOLDERS) else f"AND {SHARE_LOCK} ON CONFLICT DO NOTHING"
     now = "%(now)s::timestamptz" if "id" in fields else NOW
+    if "debounce_key" in fields:
+        return debounce.statement(values, source, now)
     wake = (
         f"CASE WHEN %(payload)s::text IS NOT NULL THEN pg_notify('{notify.CHANNEL}', %(payload)s::text) END"
     )

@@ -145,6 +145,8 @@ _ARCHIVED = (
     "body",
     "meta",
     "task",
+    "tenant",
+    "copied_from",
     "priority",
     "attempts",
     "max_attempts",
@@ -161,13 +163,13 @@ FENCE = _OWNED.format(f" AND job.lease_until > {NOW}")
 
 
 def _statement(action: Action, given: str, where: str) -> str:
-    """Apply an action to the jobs in `given`. It returns all ids, dead ids, and whether any has a key."""
+    """Apply an action to the jobs in `given`. It returns all ids, dead ids, and whether any is awaited."""
     rule = _RULES[action]
     if rule.assignments:
         change = f"UPDATE plaxqueue_job AS job SET {UNLEASE}, {rule.assignments} FROM given"
     else:
         change = "DELETE FROM plaxqueue_job AS job USING given"
-    returning = columns("status", "error_type", "concurrency_key") | {
+    returning = columns("status", "error_type", "concurrency_key", "gather_id") | {
         "wait": "date_part('epoch', job.started_at - job.run_at)",
         "run": f"coalesce(given.seconds, date_part('epoch', {NOW} - job.started_at))",
     }
@@ -183,7 +185,8 @@ def _statement(action: Action, given: str, where: str) -> str:
         before=(f"given AS ({given})",),
         after=(_ARCHIVE,) if action == "archive" else (),
     ).select("""
-        SELECT array_agg(id), array_agg(id) FILTER (WHERE status = 'dead'), count(concurrency_key) > 0
+        SELECT array_agg(id), array_agg(id) FILTER (WHERE status = 'dead'),
+            count(concurrency_key) + count(gather_id) > 0
         FROM changed""")
 
 

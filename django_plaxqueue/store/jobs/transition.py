@@ -1,7 +1,8 @@
 """The builder of every statement that adds jobs, removes them or changes their status.
 
 The caller gives the change, and says from which statuses to which it leads. The builder adds what must
-commit with it: the audit entry, the sample for the charts, and the notes for jobs that are waiting.
+commit with it: the audit entry, the sample for the charts, the notes for jobs that are waiting, and the
+record of each death.
 Whatever else has to follow from a job's end belongs here too, so that no way of ending can miss it.
 """
 
@@ -9,7 +10,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from django_plaxqueue.store.jobs import parking
+from django_plaxqueue.store.jobs import on_dead, parking, workflow_effects
 from django_plaxqueue.store.statements import NOW, PRIMITIVE, QUEUE
 
 #: In place of a status, for a job that does not exist before the change, or after it.
@@ -66,6 +67,10 @@ class Transition:
         return bool(self.was & UNFINISHED and self.becomes - UNFINISHED)
 
     @property
+    def _kills_jobs(self) -> bool:
+        return self.was <= UNFINISHED and "dead" in self.becomes
+
+    @property
     def _may_park(self) -> bool:
         # A job that goes from leased back to ready keeps its concurrency key.
         return "ready" in self.becomes and self.was != LEASED
@@ -90,6 +95,14 @@ class Transition:
             columns += [*parking.NOTE_COLUMNS, "parked", "run_at"]
             parked = "(SELECT * FROM changed WHERE parked) AS parked_jobs"
             effects.append(parking.notes(parked, "run_at", many_queues=self.many_queues))
+        if self._kills_jobs:
+            columns += on_dead.JOB_COLUMNS
+            effects.append(on_dead.record("changed"))
+        if self._ends_jobs or self.becomes == ABSENT:
+            columns += workflow_effects.COLUMNS
+            effects += workflow_effects.effects(
+                ends=self._ends_jobs, removes=self.becomes == ABSENT, audited=self.action is not None
+            )
         missing = {name: f"job.{name}" for name in columns if name not in self.returning}
         returning = ", ".join(f"{sql} AS {name}" for name, sql in {**self.returning, **missing}.items())
         return [

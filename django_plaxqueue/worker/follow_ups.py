@@ -1,0 +1,88 @@
+"""What any worker or drain does for jobs that nobody is running: expiry, and the callbacks of dead jobs."""
+
+import json
+import math
+from typing import NamedTuple
+
+from django_plaxqueue.errors import NotFound, Paused
+from django_plaxqueue.store.db.database import transaction
+from django_plaxqueue.store.jobs import expiry, follow_ups, insert, on_dead
+from django_plaxqueue.store.jobs.on_dead import Death
+from django_plaxqueue.store.statements import Address, acting_as
+from django_plaxqueue.values import bodies, result_ids, scalars
+from django_plaxqueue.worker import reporting
+from django_plaxqueue.worker.handlers import Callback, Handler
+from django_plaxqueue.worker.routes import EVERY, Routes
+
+#: How many characters of the error `meta["cause"]` keeps. The dead job has all of it.
+CAUSE_ERROR = 2000
+#: When to look again at an overdue job that another transaction has locked.
+LOCKED_WAIT = 1.0
+
+
+class Round(NamedTuple):
+    #: Whether it ended or sent any job.
+    changed: bool
+    #: Whether more may be left.
+    more: bool
+    #: Seconds until the next job expires.
+    wait: float
+
+
+class FollowUps:
+    def __init__(self, routes: Routes) -> None:
+        # Knowing a job's code is enough: the worker need not serve its queue.
+        scope = (routes.group or EVERY, routes.primitive) if routes.scoped else (None, None)
+        self._routes = Routes(routes.using, routes.tasks, (), *scope)
+
+    def run(self) -> Round:
+        """Do one batch for each queue and task that has something pending."""
+        pending = follow_ups.pending(self._routes.using)
+        expired = [expiry.expire(address) for address, wait in pending.expiries.items() if wait <= 0]
+        sent = [self._call_back(address, task, age) for (address, task), age in pending.deaths.items()]
+        waits = (wait if wait > 0 else LOCKED_WAIT for wait in pending.expiries.values())
+        return Round(
+            any(expired) or any(sent), scalars.MAX_BATCH in expired or any(sent), min(waits, default=math.inf)
+        )
+
+    def _call_back(self, address: Address, task: str, age: float) -> bool:
+        handler = self._handler(address, task)
+        if handler is None:
+            return age > on_dead.KEPT and on_dead.drop(address, task, older_than=on_dead.KEPT)
+        if handler.on_dead is None:
+            return on_dead.drop(address, task)
+        try:
+            with acting_as("on_dead"), transaction(address.using):
+                if deaths := on_dead.take(address, task):
+                    _send(handler.on_dead, address, task, deaths)
+        except Paused:
+            return False
+        except NotFound as error:
+            reporting.warn_now_and_then("The on_dead jobs of a queue have to wait: %s", str(error))
+            return False
+        return bool(deaths)
+
+    def _handler(self, address: Address, task: str) -> Handler | None:
+        route, tasks = self._routes.at(address, tasks=bool(task)), self._routes.tasks
+        if route and task and tasks:
+            return tasks.handler(task)
+        return route.handler if route else None
+
+
+def _send(callback: Callback, address: Address, task: str, deaths: list[Death]) -> None:
+    rows = []
+    for death in deaths:
+        cause = {
+            "id": death.job_id,
+            "queue": address.queue,
+            "error_type": death.error_type,
+            "error": death.last_error and scalars.storable(death.last_error, CAUSE_ERROR),
+        }
+        if task:
+            cause |= {"task": task, "result_id": result_ids.join(death.job_id, death.result_secret)}
+        # The dead job's meta has what middleware added for its sender, such as a trace. It may be full.
+        meta = bodies.encode(json.loads(death.meta or "{}") | {"cause": cause}, scalars.MAX_INT, "meta")
+        rows.append(
+            callback.row(death.body) | {"meta": meta} | ({"tenant": death.tenant} if death.tenant else {})
+        )
+    insert.send(callback.address(address), rows)
