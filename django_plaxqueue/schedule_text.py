@@ -81,4 +81,4 @@ def _parse_option(option: Option, text: str) -> Any:
 def _unparse_option(option: Option, value: Any) -> str:
     if value is None:
         return "none"
-    return f"{value:.15g}s" if option.kind == "duration" else str(value)
+    return f"{value:.15g}s" if option.kind in ("duration", "deadline") else str(value)

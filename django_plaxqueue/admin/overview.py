@@ -21,6 +21,7 @@ REMEDIES = {
     "no_worker": (True, _("No worker"), "worker_changelist", _("See the workers")),
     "stalled": (True, _("Stalled"), "worker_changelist", _("See the workers")),
     "unknown_task": (True, _("Unknown task"), "job_changelist", _("See the jobs")),
+    "failing": (True, _("Failing"), "job_changelist", _("See the jobs")),
     "backlog": (True, _("Backlog"), "overview_queue", _("See the charts")),
     "leases": (True, _("Leases expire"), "job_changelist", _("See the jobs")),
     "dead": (True, _("Dead letters"), "deadletter_changelist", _("See why")),

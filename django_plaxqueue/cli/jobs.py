@@ -17,20 +17,25 @@ from django_plaxqueue.cli.parsing import (
 from django_plaxqueue.client.lookup import find_job
 from django_plaxqueue.client.primitive import get_primitive
 from django_plaxqueue.errors import NotFound
-from django_plaxqueue.values.records import Record
+from django_plaxqueue.values import tracebacks
 from django_plaxqueue.values.scalars import STATUSES
 
 commands = Commands()
 
 
-@commands.add("jobs", *QUEUE, argument("--status", choices=STATUSES, help="only these"), *PAGING)
+@commands.add(
+    "jobs", *QUEUE, argument("--status", choices=[*STATUSES, "waiting"], help="only these"), *PAGING
+)
 def jobs(console: Console, options: Namespace) -> None:
     """List a queue's jobs."""
     page = queue_of(options).jobs(options.status, options.limit, options.after)
-    rows = (as_dict(job) | {"body": as_json(job.body), "error": _last_line(job)} for job in page.data)
+    rows = (
+        as_dict(job) | {"body": as_json(job.body), "error": tracebacks.of_job(job) or None}
+        for job in page.data
+    )
     time = "completed_at" if options.status in ("done", "dead") else "run_at"
     task = "task" if any(job.task for job in page.data) else ""
-    error = "error" if any(job.last_error for job in page.data) else ""
+    error = "error" if any(tracebacks.of_job(job) for job in page.data) else ""
     console.page(page, rows, f"id status attempts priority {time} {task} {error} body", "No jobs.")
 
 
@@ -49,7 +54,7 @@ def show(console: Console, options: Namespace) -> None:
     shown |= {name: value for name, value in as_dict(job).items() if value not in (None, {})}
     shown |= {"body": as_json(job.body)} | ({} if job.result is None else {"result": as_json(job.result)})
     if job.last_error:
-        shown["last_error"] = _last_line(job)
+        shown["last_error"] = tracebacks.summary(job.last_error, job.error_type)
     if job.result_id:
         shown["result_id"] = job.result_id
     shown = {name: shown[name] for name in shown if name not in ("errors", "primitive_id", "result_secret")}
@@ -66,8 +71,3 @@ def archived(console: Console, options: Namespace) -> None:
     page = queue_of(options).archived(options.limit, options.after)
     rows = (as_dict(entry) | {"body": as_json(entry.body)} for entry in page.data)
     console.page(page, rows, "id job_id attempts archived_at body", "The archive is empty.")
-
-
-def _last_line(job: Record) -> str | None:
-    """Of a traceback, the line that names the exception."""
-    return job.last_error and job.last_error.strip().rpartition("\n")[2]

@@ -14,11 +14,13 @@ commands = Commands()
 def queues(console: Console, options: Namespace) -> None:
     """Count each queue's jobs.
 
-    The delayed ones are counted among the ready ones too.
+    The delayed ones, and workflows that wait, are counted among the ready ones too.
     """
     primitive = primitive_of(options)
-    columns = "queue ready delayed leased done dead oldest_ready_at held"
-    console.table(primitive.queues(), columns, "No queues.")
+    found = primitive.queues()
+    waiting = "waiting" if any(each.waiting for each in found) else ""
+    columns = f"queue ready delayed {waiting} leased done dead oldest_ready_at held"
+    console.table(found, columns, "No queues.")
     if primitive.paused:
         console.note(f"{label(primitive)} is paused.")
 

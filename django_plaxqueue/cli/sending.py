@@ -93,7 +93,10 @@ def send(console: Console, options: Namespace) -> None:
         return _send_file(console, options, given)
     sent = queue_of(options).send(bodies.decode(options.body), **given)
     if sent.duplicate and not console.json:
-        console.note("Nothing was sent: this job already has that key.")
+        debounced = "The waiting job with that key now has this body."
+        console.note(
+            debounced if "debounce_key" in given else "Nothing was sent: this job already has that key."
+        )
     return console.result(as_dict(sent), sent.id)
 
 

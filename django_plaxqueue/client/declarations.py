@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from importlib import import_module
 from types import FrameType
 from typing import Any, Literal
@@ -58,6 +58,8 @@ class Declaration:
         queue, message, fields = self._plain() if self.task is None else self._task()
         body = message.body if queue.codec is None else queue.codec.encode(message.body)
         row = messages.options(message) | fields
+        if isinstance(row.get("expires"), datetime):
+            raise InvalidArgument("A schedule's expires is a duration, which counts anew for each job.")
         row["body"] = bodies.encode(body, conf.settings().max_body_bytes)
         locator = queue.locator
         return write_alias(locator.using), {

@@ -1,5 +1,6 @@
 """What is wrong, in plain words. The admin's overview and `plaxqueue health` both show this."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -14,16 +15,19 @@ from django_plaxqueue.client import schedules
 from django_plaxqueue.client.schedules import SchedulePage
 from django_plaxqueue.client.stats import scope_of, survey
 from django_plaxqueue.client.workers import WorkerInfo, list_workers
-from django_plaxqueue.store.queries import metrics, rollups, scopes
+from django_plaxqueue.store.jobs import limits
+from django_plaxqueue.store.queries import metrics, rollups, scopes, tasks
 from django_plaxqueue.store.queries.metrics import QueueSummary
 from django_plaxqueue.store.queries.scopes import Scope
-from django_plaxqueue.values import scalars
+from django_plaxqueue.values import scalars, tracebacks
+from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 
 #: The kinds of problem, the most pressing first.
 KINDS = (
     "no_worker",
     "stalled",
     "unknown_task",
+    "failing",
     "backlog",
     "leases",
     "dead",
@@ -35,7 +39,7 @@ KINDS = (
 #: A queue with no worker is fine while receive(), HTTP or drain() was at work on it this lately.
 QUIET = timedelta(minutes=1)
 LONG_WAIT = timedelta(minutes=5)
-LOST_LEASES = 3
+LOST_LEASES = RETRIES = 3
 MANY_ROWS = 1_000_000
 #: Of the overdue schedules, this many are reported: those that have waited longest.
 MOST_OVERDUE = 100
@@ -49,6 +53,7 @@ class Problem:
     queue: str | None = None
     #: When it began, where that is known.
     since: datetime | None = None
+    task: str | None = None
 
 
 def problems(
@@ -61,13 +66,17 @@ def problems(
 
 def problems_in(scope: Scope, queues: Sequence[QueueSummary]) -> list[Problem]:
     """The same, for a caller that has surveyed the queues already."""
-    workers = [worker for worker in list_workers(scope.using) if worker.alive]
+    workers = list_workers(scope.using)
     found = [problem for queue in queues for problem in _of_queue(queue, workers)]
+    found += _failing(scope)
     found += _unknown_tasks(scope.using, [queue for queue in queues if queue.unknown_since])
-    found += stalled(_serving(scope, workers))
+    found += stalled(_serving(scope, [worker for worker in workers if worker.alive]))
     found += _overdue(scope)
     for id, name in scopes.members(scope, paused=True).items():
-        found.append(Problem("paused", _("Primitive %s is paused: every send and receive fails.") % name, id))
+        message = _("Primitive %s is paused: every send and receive fails.") % name
+        if id == DEFAULT_PRIMITIVE and not scopes.several_primitives(scope.using):
+            message = _("All queues are paused: every send and receive fails.")
+        found.append(Problem("paused", message, id))
     if not scope.narrowed:
         found += _growth(scope.using)
     return sorted(found, key=lambda problem: KINDS.index(problem.kind))
@@ -85,26 +94,52 @@ def _of_queue(queue: QueueSummary, workers: list[WorkerInfo]) -> Iterator[Proble
                 "no_worker", _("Queue %(queue)s has jobs that are due, and no live worker serves it."), since
             )
         elif _falls_behind(queue, queue.now - queue.due_since):
-            message = _("The backlog of %(queue)s is growing: its oldest job has waited %(wait)s.")
-            yield problem("backlog", message, queue.due_since, wait=timesince(queue.due_since, queue.now))
+            message = _("Queue %(queue)s is behind: its oldest job has waited %(wait)s.%(limits)s")
+            wait = timesince(queue.due_since, queue.now)
+            yield problem("backlog", message, queue.due_since, wait=wait, limits=_limits(queue))
     if queue.lost >= LOST_LEASES:
         message = _("Leases keep expiring in %(queue)s: %(count)s attempts ended in a crash or in silence.")
         yield problem("leases", message, queue.lost_since, count=queue.lost)
     if queue.first_new_dead:
         message = _("Queue %(queue)s has new dead letters. The latest: %(error)s.")
-        error = (queue.last_error_type or _("no exception")).rpartition(".")[2]
+        error = tracebacks.class_name(queue.last_error_type) or _("no exception")
         yield problem("dead", message, queue.first_new_dead, error=error)
 
 
 def _unserved_since(queue: QueueSummary, workers: list[WorkerInfo]) -> datetime | None:
     if queue.active_at and queue.now - queue.active_at < QUIET:
         return None
-    waiting = [
-        due
-        for tasks, due in ((False, queue.job_due), (True, queue.task_due))
-        if due and not any(each.serves(queue.group, queue.primitive, queue.queue, tasks) for each in workers)
-    ]
-    return min(waiting, default=None)
+    unserved = []
+    for is_task, due in ((False, queue.job_due), (True, queue.task_due)):
+        serving = [
+            each for each in workers if each.serves(queue.group, queue.primitive, queue.queue, is_task)
+        ]
+        if due and not any(each.alive for each in serving):
+            # A job that came due earlier had a worker until that was last heard of.
+            last_seen = max((scalars.aware(each.seen_at) for each in serving), default=queue.active_at)
+            unserved.append(max(due, last_seen or due))
+    return min(unserved, default=None)
+
+
+def _limits(queue: QueueSummary) -> str:
+    in_force, text = limits.effective(queue.queue, json.loads(queue.limits or "{}")), ""
+    if in_force["rate"]:
+        text += " " + _("Its rate limit lets only %(rate)s through.") % in_force
+    if in_force["max_in_flight"]:
+        text += " " + _("Its limit lets only %(max_in_flight)s run at once.") % in_force
+    return text
+
+
+def _failing(scope: Scope) -> Iterator[Problem]:
+    for each in tasks.failing(scope, RETRIES):
+        message = _("Jobs in %(queue)s keep failing: %(count)s attempts. The latest: %(error)s.")
+        if each.task:
+            message = _(
+                "Task %(task)s in %(queue)s keeps failing: %(count)s attempts. The latest: %(error)s."
+            )
+        error = tracebacks.class_name(each.error_type) or _("no exception")
+        message %= {"queue": each, "task": each.task, "count": f"{each.failures:,}", "error": error}
+        yield Problem("failing", message, *each.key, each.since, each.task or None)
 
 
 def _falls_behind(queue: QueueSummary, wait: timedelta) -> bool:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from django_plaxqueue.store.db.database import write_alias
-from django_plaxqueue.store.queries import counts, metrics, rollups
+from django_plaxqueue.store.queries import counts, metrics, rollups, tasks
 from django_plaxqueue.store.queries.metrics import QueueSummary
 from django_plaxqueue.store.queries.metrics import Totals as Totals
 from django_plaxqueue.store.queries.scopes import QueueName, Scope
+from django_plaxqueue.store.queries.tasks import TaskTotals
 from django_plaxqueue.values import scalars
 
 CAP = 10_000
@@ -26,6 +27,8 @@ class Depth(QueueName):
     oldest_wait: float | None
     held: bool
     paused: bool
+    #: Workflows that wait.
+    waiting: int
 
 
 def scope_of(using: str | None, group: str | None, primitive: str | UUID | None) -> Scope:
@@ -45,11 +48,12 @@ def survey(scope: Scope, queue: str | None = None) -> list[QueueSummary]:
 def measure(using: str, queues: Sequence[QueueSummary], cap: int | None) -> list[Depth]:
     """Count the jobs of some queues from a survey."""
     found = []
-    counted = counts.count(using, [each.key for each in queues], ("due", "delayed", "leased", "dead"), cap)
-    for each, (ready, delayed, leased, dead) in zip(queues, counted, strict=True):
+    figures = ("due", "delayed", "leased", "dead", "waiting")
+    counted = counts.count(using, [each.key for each in queues], figures, cap)
+    for each, (ready, delayed, leased, dead, waiting) in zip(queues, counted, strict=True):
         wait = (each.now - each.due_since).total_seconds() if each.due_since else None
         named = (each.primitive_id, each.group, each.primitive, each.queue)
-        found.append(Depth(*named, ready, delayed, leased, dead, wait, each.held, each.paused))
+        found.append(Depth(*named, ready, delayed, leased, dead, wait, each.held, each.paused, waiting))
     return found
 
 
@@ -72,3 +76,12 @@ def totals(
     scope = scope_of(using, group, primitive)
     rollups.roll_up(scope.using)
     return metrics.totals(scope)
+
+
+def task_totals(
+    using: str | None = None, group: str | None = None, primitive: str | UUID | None = None
+) -> list[TaskTotals]:
+    """The same for each task of each queue."""
+    scope = scope_of(using, group, primitive)
+    rollups.roll_up(scope.using)
+    return tasks.totals(scope)

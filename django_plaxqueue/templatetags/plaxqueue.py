@@ -22,6 +22,7 @@ register = template.Library()
 STATUSES = {
     "ready": _("Ready"),
     "delayed": _("Delayed"),
+    "waiting": _("Waiting"),
     "leased": _("Leased"),
     "dead": _("Dead"),
     "done": _("Done"),

@@ -130,7 +130,7 @@ def test_a_backlog_is_a_problem_only_while_it_grows():
     age(models.Job, 10, "run_at")
     sample(waits=[300])
     [problem] = problems()
-    assert problem.message == "The backlog of emails is growing: its oldest job has waited 10\xa0minutes."
+    assert problem.message == "Queue emails is behind: its oldest job has waited 10\xa0minutes."
     sample(waits=[1200, 1200])
     assert kinds() == []
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-STATES = ("ready", "delayed", "leased", "dead")
+STATES = ("ready", "delayed", "waiting", "leased", "dead")
 OUTCOMES = ("done", "retry", "dead", "lost", "unknown")
 QUEUE = ("group", "primitive", "queue")
 
@@ -74,12 +74,21 @@ class Collector:
             for outcome in OUTCOMES:
                 attempts.add_metric([*_labels(totals), outcome], getattr(totals, outcome))
 
+        of_tasks = Total(
+            "plaxqueue_task_attempts",
+            "Attempts of a task that have ended.",
+            labels=[*QUEUE, "task", "outcome"],
+        )
+        for each in stats.task_totals(using, group):
+            for outcome in OUTCOMES:
+                of_tasks.add_metric([*_labels(each), each.task, outcome], getattr(each, outcome))
+
         problems = Gauge("plaxqueue_problems", "Problems that need an operator.", labels=["group", "kind"])
         kinds = Counter(problem.kind for problem in health.problems_in(scope, queues))
         for kind in health.KINDS:
             problems.add_metric([group, kind], kinds[kind])
 
-        yield from (jobs, wait, stopped, workers, attempts, problems)
+        yield from (jobs, wait, stopped, workers, attempts, of_tasks, problems)
 
 
 def _labels(queue: stats.Depth | stats.Totals) -> tuple[str, str, str]:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from django_plaxqueue.store.queries.filters import DELAYED, DUE, WAITING
 from django_plaxqueue.store.queries.scopes import (
     CLAIM_RANGES,
     GIVEN_QUEUES,
@@ -41,13 +42,15 @@ class QueueStats:
     #: Those of the ready jobs that are not due yet.
     delayed: int
     held: bool
+    #: Those of the ready jobs that are workflows, and wait for children, an event or the end of a sleep.
+    waiting: int = 0
 
 
 def _rows(where: str, column: str = "") -> str:
     return f"SELECT {column} FROM plaxqueue_job WHERE {IN_QUEUE} AND {where}"
 
 
-def _waiting(when: str, column: str = "") -> str:
+def _ready(when: str, column: str = "") -> str:
     # Parked jobs are not indexed by time. Under a cap, the first of them stand for all.
     parked = f"SELECT {column} FROM ({_rows('parked', 'run_at')} LIMIT %(cap)s::bigint) AS job WHERE {when}"
     return " UNION ALL ".join([*(_rows(f"{where} AND {when}", column) for where in claim_ranges()), parked])
@@ -59,13 +62,14 @@ def _count(rows: str) -> str:
 
 #: What can be asked of a queue.
 FIGURES = {
-    "due": _count(_waiting(f"run_at <= {NOW}")),
-    "delayed": _count(_waiting(f"run_at > {NOW}")),
+    "due": _count(_ready(DUE)),
+    "delayed": _count(_ready(DELAYED)),
+    "waiting": _count(_ready(WAITING)),
     "leased": _count(_rows("status = 'leased'")),
     "lease_expired": _count(_rows(f"status = 'leased' AND lease_until <= {NOW}")),
     "done": _count(_rows("status = 'done'")),
     "dead": _count(_rows("status = 'dead'")),
-    "oldest_due": f"(SELECT min(run_at) FROM ({_waiting(f'run_at <= {NOW}', 'run_at')}) AS due)",
+    "oldest_due": f"(SELECT min(run_at) FROM ({_ready(DUE, 'run_at')}) AS due)",
     "held": f"EXISTS (SELECT FROM plaxqueue_queue_state WHERE {IN_QUEUE} AND {HELD})",
 }
 
@@ -96,11 +100,21 @@ def of_primitive(address: Address) -> Count:
 
 def queues(address: Address, also: Iterable[str] = ()) -> list[QueueStats]:
     """The queues that have jobs, a hold or limits, and `also` these, by name."""
-    figures = ("due", "delayed", "leased", "done", "dead", "oldest_due", "held")
+    figures = ("due", "delayed", "leased", "done", "dead", "oldest_due", "held", "waiting")
     rows = _count_all(address, _UNFINISHED + _OTHERS, figures, also)
     return [
-        QueueStats(queue, due + delayed, leased, done, dead, oldest and site_time(oldest), delayed, held)
-        for queue, due, delayed, leased, done, dead, oldest, held in rows
+        QueueStats(
+            queue,
+            due + delayed + waiting,
+            leased,
+            done,
+            dead,
+            oldest and site_time(oldest),
+            delayed,
+            held,
+            waiting,
+        )
+        for queue, due, delayed, leased, done, dead, oldest, held, waiting in rows
     ]
 
 

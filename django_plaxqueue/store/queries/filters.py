@@ -13,7 +13,7 @@ class JobFilter:
 
     scope: Scope
     queue: str | None = None
-    #: A job's status, or "delayed". "ready" then leaves out the delayed jobs.
+    #: A job's status, "delayed" or "waiting". "ready" leaves those two out.
     status: str | None = None
     task: str | None = None
     error_type: str | None = None
@@ -24,6 +24,11 @@ class JobFilter:
         return self.scope.params(queue=self.queue, task=self.task, error=self.error_type, ids=ids, **more)
 
 
+#: The `run_at` of a workflow that waits, and later than any that a caller can give. The job stays in the
+#: claim index, where it keeps its concurrency key and no claim ever reaches it.
+NEVER = "'9999-07-01 00:00+00'::timestamptz"
+#: The three kinds of ready job. One that is waiting is a workflow.
+DUE, DELAYED, WAITING = f"run_at <= {NOW}", f"run_at > {NOW} AND run_at < {NEVER}", f"run_at >= {NEVER}"
 #: Spelled as in the index of dead letters by cause.
 TASK, ERROR = "coalesce(task, '')", "coalesce(error_type, '')"
 QUEUE_MATCHES = "(%(queue)s::text IS NULL OR queue = %(queue)s::text)"
@@ -38,4 +43,5 @@ def cause_matches(task: str, error: str) -> str:
 JOB_MATCHES = f"""primitive_id IN (SELECT id FROM scope) AND {QUEUE_MATCHES}
     AND {cause_matches(TASK, ERROR)} AND (%(ids)s::bigint[] IS NULL OR id = ANY(%(ids)s::bigint[]))"""
 STATUS_MATCHES = f"""(%(status)s::text IS NULL
-    OR CASE WHEN status = 'ready' AND run_at > {NOW} THEN 'delayed' ELSE status END = %(status)s::text)"""
+    OR CASE WHEN status <> 'ready' OR {DUE} THEN status WHEN {DELAYED} THEN 'delayed' ELSE 'waiting' END
+        = %(status)s::text)"""

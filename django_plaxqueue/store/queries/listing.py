@@ -5,7 +5,7 @@ from dataclasses import fields
 from django_plaxqueue.store.db.database import models, table
 from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.queries.causes import CAUSES, OF_CAUSE
-from django_plaxqueue.store.queries.filters import JobFilter
+from django_plaxqueue.store.queries.filters import DELAYED, DUE, WAITING, JobFilter
 from django_plaxqueue.store.queries.paging import Section, Source, page
 from django_plaxqueue.store.queries.scopes import (
     CLAIM_RANGES,
@@ -17,7 +17,7 @@ from django_plaxqueue.store.queries.scopes import (
     claim_ranges,
     queues_of,
 )
-from django_plaxqueue.store.statements import NOW, Address
+from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values.records import ArchivedRecord, Page, Record
 
 _ARCHIVE = "plaxqueue_archived_job"
@@ -44,6 +44,7 @@ _IN_ONE_QUEUE = {
     "leased": _sorted_by_id("status = 'leased'"),
     "done": Section(_BY_FINISH, [Source(_ONE, "status = 'done'")]),
     "dead": Section(_BY_FINISH, [Source(_ONE, "status = 'dead'")]),
+    "waiting": _sorted_by_id(*(f"{where} AND {WAITING}" for where in claim_ranges())),
     None: _sorted_by_id(*_READY, "status = 'leased'", "status = 'done'", "status = 'dead'"),
 }
 
@@ -65,7 +66,7 @@ def of_queue(address: Address, status: str | None, limit: int, after: object) ->
         found = page(wanted, [_among_next_rows("0" if after is None else "%(key0)s::bigint")], limit, after)
     if found is None or found.next is None:
         found = page(wanted, [_IN_ONE_QUEUE[status]], limit, after)
-    return records(address.using, found, status)
+    return records(address.using, found, "ready" if status == "waiting" else status)
 
 
 def archive_of_queue(address: Address, limit: int, after: object) -> Page[ArchivedRecord]:
@@ -89,7 +90,7 @@ def _only(address: Address) -> JobFilter:
 # Many queues, for the admin. Each order is an index's own, so a page costs the same at any table size.
 
 
-def _waiting(when: str) -> list[Section]:
+def _ready(when: str) -> list[Section]:
     claimable = f"{IN_CLAIM_INDEX} AND {RANK} = listed.rank AND is_task = listed.is_task AND {when}"
     behind_keys = Source(QUEUES_WITH["parked"], f"parked AND {when}")
     return [
@@ -104,15 +105,16 @@ def _newest_first(status: str, order: dict[str, str]) -> list[Section]:
 
 _IN_MANY_QUEUES = {
     "leased": _newest_first("leased", {"lease_until": "timestamptz", **_BY_ID}),
-    "ready": _waiting(f"run_at <= {NOW}"),
-    "delayed": _waiting(f"run_at > {NOW}"),
+    "ready": _ready(DUE),
+    "delayed": _ready(DELAYED),
+    "waiting": _ready(WAITING),
     "dead": _newest_first("dead", _BY_FINISH),
     "done": _newest_first("done", _BY_FINISH),
 }
 
 
 def matching(wanted: JobFilter, limit: int, after: object) -> Page[int]:
-    """Ids, one status after another. Waiting jobs come oldest first, and the others newest first."""
+    """Ids, one status after another. Ready jobs come oldest first, and the others newest first."""
     if wanted.task is not None or wanted.error_type is not None:
         sections = [Section(_BY_FINISH, [Source(CAUSES, OF_CAUSE)], descending=True)]
     else:

@@ -50,6 +50,8 @@ class QueueSummary(QueueName):
     unknown_since: datetime | None
     #: The recent waits, as the text of a histogram.
     waits: str | None
+    #: What configure() has stored, as JSON.
+    limits: str | None
 
     @property
     def due_since(self) -> datetime | None:
@@ -92,7 +94,8 @@ SUMMARIES = f"""
             UNION ALL SELECT *, NULL, NULL FROM ({_OTHERS}) AS others
         ) AS found WHERE %(queue)s::text IS NULL OR queue = %(queue)s::text GROUP BY id, queue
     )
-    SELECT listed.id, "group", name, listed.queue, {NOW}, paused, state.held IS NOT NULL, state.held_until,
+    SELECT listed.id, "group", name, listed.queue, {NOW}, paused,
+        {HELD} IS TRUE, CASE WHEN {HELD} THEN held_until END,
         least(listed.job, stuck.job), least(listed.task, stuck.task),
         greatest(recent.active_at, (
             SELECT {NOW} FROM plaxqueue_job
@@ -100,10 +103,11 @@ SUMMARIES = f"""
         )),
         (SELECT completed_at {_NEW_DEAD} LIMIT 1), (SELECT error_type {_NEW_DEAD} DESC LIMIT 1),
         coalesce(lost, 0), lost_since, unknown_since,
-        CASE WHEN least(listed.job, listed.task) IS NOT NULL THEN {rollups.added("waits")}::text END
+        CASE WHEN least(listed.job, listed.task) IS NOT NULL THEN {rollups.added("waits")}::text END,
+        state.limits::text
     FROM listed JOIN scope USING (id)
     LEFT JOIN LATERAL (
-        SELECT * FROM plaxqueue_queue_state WHERE {IN_QUEUE} AND {HELD} LIMIT 1
+        SELECT * FROM plaxqueue_queue_state WHERE {IN_QUEUE} LIMIT 1
     ) AS state ON true,
     LATERAL (
         SELECT min(due) FILTER (WHERE NOT is_task) AS job, min(due) FILTER (WHERE is_task) AS task FROM (

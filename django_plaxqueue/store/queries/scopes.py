@@ -41,6 +41,10 @@ class QueueName:
     def key(self) -> tuple[UUID, str]:
         return self.primitive_id, self.queue
 
+    @property
+    def full(self) -> str:
+        return f"{self.group}/{self.primitive}/{self.queue}"
+
     def __str__(self) -> str:
         return label(self.primitive_id, f"{self.group}/{self.primitive}", self.queue)
 
@@ -129,3 +133,8 @@ def members(scope: Scope, *, paused: bool = False) -> dict[UUID, str]:
     """The scope's primitives, or only the paused ones, each as "group/name"."""
     sql = f"""WITH {SCOPE} SELECT id, "group" || '/' || name FROM scope WHERE paused OR %(all)s ORDER BY 2"""
     return dict(execute(scope.using, sql, scope.params(all=not paused)))
+
+
+def several_primitives(using: str) -> bool:
+    sql = f"SELECT EXISTS (SELECT FROM plaxqueue_primitive WHERE id <> '{DEFAULT_PRIMITIVE}')"
+    return bool(execute(using, sql, replan=False)[0][0])

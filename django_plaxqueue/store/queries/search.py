@@ -26,7 +26,7 @@ SEARCH = f"""
     ), seen AS MATERIALIZED (
         SELECT id, (
             %(text)s::text IN (idempotency_key, dedupe_key, concurrency_key)
-            OR strpos(task, %(text)s::text) > 0
+            OR strpos(lower(task), lower(%(text)s::text)) > 0
         ) AND {_MATCHES} AS hit
         FROM plaxqueue_job WHERE id < %(before)s::bigint ORDER BY id DESC LIMIT %(window)s
     )
@@ -35,12 +35,17 @@ SEARCH = f"""
         (SELECT min(id) FROM seen HAVING count(*) = %(window)s)"""
 
 
+def typed_id(text: str) -> tuple[int, str | None] | None:
+    """The number and secret, if the text is a job's id, perhaps after a #."""
+    try:
+        return result_ids.split(text.removeprefix("#"))
+    except InvalidArgument:
+        return None
+
+
 def search(wanted: JobFilter, text: str, limit: int, after: str | None, window: int) -> Page[int]:
     """Ids, newest first. It looks at `window` jobs at most, so a page may be empty and still have a next."""
-    try:
-        number, secret = result_ids.split(text)
-    except InvalidArgument:
-        number, secret = 0, None  # No job has this id.
+    number, secret = typed_id(text) or (0, None)  # No job has the id 0.
     before = MAX_ID if after is None else read.read_cursor(after, 1)[0]
     params = wanted.params(text=text, number=number, status=wanted.status, limit=limit, window=window)
     [(indexed, ids, end)] = read_by_index(
