@@ -104,13 +104,13 @@ _RULES: dict[Action, _Rule] = {
             run_at = CASE WHEN {_SPENT} OR given.delay < 0 THEN job.run_at
                 ELSE {from_now(f"coalesce(given.delay, {_BACKOFF})")} END""",
         ("delay", *_ERROR),
-        Sample("CASE status WHEN 'dead' THEN 'dead' ELSE 'retry' END", run="run", varies=True),
+        Sample("CASE status WHEN 'dead' THEN 'dead' ELSE 'retry' END", "wait", "run", "error_type"),
     ),
     "dead_letter": _Rule(
         DEAD,
         f"status = 'dead', completed_at = {NOW}, {_keep_error()}",
         _ERROR,
-        Sample("'dead'", "wait", "run"),
+        Sample("'dead'", "wait", "run", "error_type"),
     ),
     "snooze": _Rule(
         READY,
@@ -118,7 +118,7 @@ _RULES: dict[Action, _Rule] = {
             last_error = coalesce(given.error, job.last_error),
             error_type = coalesce(given.error_type, job.error_type)""",
         ("delay", *_ERROR),
-        Sample(f"CASE error_type WHEN '{UNKNOWN_TASK}' THEN 'unknown' END", varies=True),
+        Sample(f"CASE error_type WHEN '{UNKNOWN_TASK}' THEN 'unknown' END"),
     ),
     # The job never started.
     "release": _Rule(READY, _UNCHARGED),
@@ -128,7 +128,7 @@ _RULES: dict[Action, _Rule] = {
         f"""{_READY_OR_DEAD}, {_keep_error()}, lost = least(job.lost, 1000) + 1,
             lapsed = (job.token || job.lapsed)[:{TOKENS_KEPT}]""",
         _ERROR,
-        Sample("CASE status WHEN 'dead' THEN 'dead' ELSE 'lost' END", varies=True),
+        Sample("CASE status WHEN 'dead' THEN 'dead' ELSE 'lost' END", "wait", "NULL", "error_type"),
     ),
     # It failed through no fault of its own.
     "interrupt": _Rule(
@@ -136,7 +136,9 @@ _RULES: dict[Action, _Rule] = {
         f"""{_UNCHARGED}, {_keep_error(", 'charged', false")},
             run_at = CASE WHEN given.delay >= 0 THEN {from_now("given.delay")} ELSE job.run_at END""",
         ("delay", *_ERROR),
-        Sample(f"CASE error_type WHEN '{WORKER_DIED}' THEN 'lost' ELSE 'retry' END", varies=True),
+        Sample(
+            f"CASE error_type WHEN '{WORKER_DIED}' THEN 'lost' ELSE 'retry' END", "wait", "NULL", "error_type"
+        ),
     ),
 }
 _ARCHIVED = (
@@ -169,8 +171,11 @@ def _statement(action: Action, given: str, where: str) -> str:
         change = f"UPDATE plaxqueue_job AS job SET {UNLEASE}, {rule.assignments} FROM given"
     else:
         change = "DELETE FROM plaxqueue_job AS job USING given"
+    # These two set the next due time. A subquery still sees the row as it was before.
+    due = "(SELECT run_at FROM plaxqueue_job WHERE id = job.id)"
+    due = due if action in ("retry", "interrupt") else "job.run_at"
     returning = columns("status", "error_type", "concurrency_key", "gather_id") | {
-        "wait": "date_part('epoch', job.started_at - job.run_at)",
+        "wait": f"date_part('epoch', job.started_at - {due})",
         "run": f"coalesce(given.seconds, date_part('epoch', {NOW} - job.started_at))",
     }
     if action == "archive":

@@ -28,8 +28,7 @@ class Sample(NamedTuple):
     outcome: str
     wait: str = "NULL"
     run: str = "NULL"
-    #: Whether the outcome differs from job to job. Grouping by it costs a hash for each.
-    varies: bool = False
+    error_type: str = "NULL"
 
 
 @dataclass(frozen=True)
@@ -87,6 +86,7 @@ class Transition:
         if self._may_run_out:
             columns.append("status")
         if self.sample:
+            columns.append("task")
             effects.append(_sample(self.sample))
         if self.notes and self._ends_jobs:
             columns += parking.NOTE_COLUMNS
@@ -148,10 +148,12 @@ def audit(action: str, rows: str = "changed", *, many_queues: bool = False, deta
 
 
 def _sample(sample: Sample) -> str:
-    outcome, wait, run, varies = sample
+    outcome, wait, run, error_type = sample
     return f"""
-        INSERT INTO plaxqueue_sample (primitive_id, queue, outcome, count, waits, runs)
-        SELECT {PRIMITIVE}, {QUEUE}, {"outcome" if varies else outcome}, count(*),
+        INSERT INTO plaxqueue_sample (primitive_id, queue, outcome, task, error_type, count, waits, runs)
+        SELECT {PRIMITIVE}, {QUEUE}, outcome, task, error_type, count(*),
             array_remove(array_agg(wait), NULL), array_remove(array_agg(run), NULL)
-        FROM (SELECT {outcome}::text AS outcome, {wait}::real AS wait, {run}::real AS run FROM changed) AS s
-        {"WHERE outcome IS NOT NULL GROUP BY outcome" if varies else "HAVING count(*) > 0"}"""
+        FROM (
+            SELECT {outcome}::text AS outcome, task, {error_type}::text AS error_type,
+                {wait}::real AS wait, {run}::real AS run FROM changed
+        ) AS attempts WHERE outcome IS NOT NULL GROUP BY outcome, task, error_type"""
