@@ -6,7 +6,7 @@ JOBS ?= 2
 CORNERS ?= 3.11-5.2-14 3.12-6.0-15 3.13-5.2-16 3.14-6.0-17 3.15-6.1-18
 LOWEST_TESTS = tests/packages/test_wrappers.py tests/packages/test_connections.py tests/client/test_waiting.py \
 	tests/remote --ignore tests/remote/test_mcp.py --ignore tests/remote/test_manual.py tests/tasks \
-	tests/schedules/test_timing.py tests/worker/test_stopping.py
+	tests/schedules/test_timing.py tests/worker/test_stopping.py tests/tracing
 
 export UV_PYTHON_DOWNLOADS = never
 # uv installs no bytecode, so with this set every process that a test starts would compile Django again.
@@ -58,7 +58,7 @@ $(CORNERS): install-demo
 
 # Twice, since the MCP SDK needs a later pydantic than the HTTP API does.
 lowest:
-	@$(MAKE) --no-print-directory lowest-run VENV=.venvs/lowest EXTRAS="tasks http metrics" TESTS="$(LOWEST_TESTS)"
+	@$(MAKE) --no-print-directory lowest-run VENV=.venvs/lowest EXTRAS="tasks http metrics sentry opentelemetry" TESTS="$(LOWEST_TESTS)"
 	@$(MAKE) --no-print-directory lowest-run VENV=.venvs/lowest EXTRAS=mcp TESTS=tests/remote/test_mcp.py
 
 lowest-run: uv

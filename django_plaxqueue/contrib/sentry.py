@@ -5,12 +5,9 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import sentry_sdk
-from django.dispatch import receiver
 
 from django_plaxqueue import conf
 from django_plaxqueue.contrib import tracing
-from django_plaxqueue.signals import job_dead
-from django_plaxqueue.store.statements import actor
 from django_plaxqueue.values.records import CANCELLED, Record
 from django_plaxqueue.worker.completer import was_reported
 from django_plaxqueue.worker.job import RunningJob, current_job
@@ -26,26 +23,54 @@ class Sentry:
 
     def on_send(self, meta: dict[str, Any]) -> None:
         with sentry_sdk.isolation_scope():
-            if actor.get().startswith("schedule"):
-                sentry_sdk.continue_trace({})  # Or every slot that a worker sends would be in one trace.
+            if (sentry_sdk.get_traceparent() or "").startswith(tracing.UNSAMPLED_TRACE):
+                _join_trace({})
             headers = {"sentry-trace": sentry_sdk.get_traceparent(), "baggage": sentry_sdk.get_baggage()}
         tracing.attach(meta, KEY, headers)
 
     @contextmanager
+    def untraced(self) -> Iterator[None]:
+        with sentry_sdk.isolation_scope():
+            _join_trace({"sentry-trace": f"{tracing.UNSAMPLED_TRACE}-{tracing.UNSAMPLED_SPAN}-0"})
+            yield
+
+    @contextmanager
     def around(self, job: RunningJob) -> Iterator[None]:
         _tag(job)
-        raised = None
-        with _span(job) as span:
-            try:
-                yield
-            except BaseException as error:
-                raised = error
-                if tracing.is_failure(error):
-                    _failed(job, span, error)
-        if raised is not None:
-            if tracing.is_failure(raised) and tracing.must_flush(job):
+        try:
+            with _span(job):
+                try:
+                    yield
+                except BaseException as error:
+                    # Reported here, while the job's scope and the exception's frames are still there.
+                    if job.this_attempt.dies_of(error):
+                        sentry_sdk.capture_exception(error)
+                        job.this_attempt.mark_reported(KEY)
+                    raise
+        except BaseException:
+            if tracing.must_flush(job):
                 sentry_sdk.flush(timeout=2)
-            raise raised
+            raise
+
+    def on_death(self, job: Record) -> None:
+        """A crash, a lost lease, an expiry, a cancel or dead_letter(), where no exception passed around()."""
+        if was_reported(job.id, KEY):
+            return
+        with sentry_sdk.isolation_scope() as scope:
+            if (running := current_job()) is None or running.id != job.id:
+                # This scope is that of whoever caused the death or noticed it.
+                if running is not None:
+                    scope.clear()
+                    sentry_sdk.get_current_scope().clear()
+                scope.set_user(None)
+                scope.clear_breadcrumbs()
+                _join_trace(tracing.headers_of(job.meta, KEY))
+            _tag(job)
+            name, cause = job.task or job.queue, job.error_type or "dead-lettered"
+            scope.fingerprint = ["plaxqueue", name, cause]
+            scope.set_context("job", {"id": job.id, "attempts": job.attempts, "error": job.last_error})
+            level: Any = "warning" if job.error_type == CANCELLED else "error"
+            sentry_sdk.capture_message(f"A job of {name} is dead: {cause}", level)
 
 
 def _streams_spans() -> bool:
@@ -54,12 +79,23 @@ def _streams_spans() -> bool:
     return not hasattr(sentry_sdk, "start_transaction") or options.get("trace_lifecycle") == "stream"
 
 
+def _join_trace(headers: dict[str, str]) -> None:
+    """With no headers it starts a trace."""
+    sdk: Any = sentry_sdk
+    if not _streams_spans():
+        sdk.continue_trace(headers)
+    elif headers:
+        sdk.traces.continue_trace(headers)
+    else:
+        sdk.traces.new_trace()
+
+
 def _span(job: RunningJob) -> AbstractContextManager[Any]:
     sdk: Any = sentry_sdk  # The two versions differ in their types.
     name, headers = job.task or job.queue, tracing.headers_of(job.meta, KEY)
     attributes = tracing.attributes(job) | {"messaging.message.retry.count": job.attempts - 1}
     if _streams_spans():
-        sdk.traces.continue_trace(headers)
+        _join_trace(headers)
         attributes |= {"sentry.op": _OPERATION, "sentry.segment.name.source": "task"}
         return sdk.traces.start_span(name=name, attributes=attributes, parent_span=None)  # type: ignore[no-any-return]
     transaction = sdk.start_transaction(sdk.continue_trace(headers, op=_OPERATION, name=name, source="task"))
@@ -68,45 +104,8 @@ def _span(job: RunningJob) -> AbstractContextManager[Any]:
     return transaction  # type: ignore[no-any-return]
 
 
-def _failed(job: RunningJob, span: Any, error: BaseException) -> None:
-    if _streams_spans():
-        span.status = "error"
-    else:
-        span.set_status("internal_error")
-    # Reported here, while the job's scope and the exception's frames are still there.
-    if job.this_attempt.dies_of(error):
-        sentry_sdk.capture_exception(error)
-        job.this_attempt.mark_reported(KEY)
-
-
 def _tag(job: RunningJob | Record) -> None:
     sentry_sdk.set_tags({"queue": job.queue, "job_id": job.id} | ({"task": job.task} if job.task else {}))
-
-
-def _is_listed() -> bool:
-    return any(isinstance(each, Sentry) for each in conf.settings().middleware)
-
-
-@receiver(job_dead)
-def report_other_deaths(job: Record, **kwargs: Any) -> None:
-    """A crash, a lost lease, an expiry, a cancel or dead_letter(), where no exception passed around()."""
-    if not _is_listed() or was_reported(job.id, KEY):
-        return
-    with sentry_sdk.isolation_scope() as scope:
-        if (running := current_job()) is None or running.id != job.id:
-            # This scope is that of whoever caused the death or noticed it.
-            if running is not None:
-                scope.clear()
-                sentry_sdk.get_current_scope().clear()
-            scope.set_user(None)
-            scope.clear_breadcrumbs()
-            sentry_sdk.continue_trace(tracing.headers_of(job.meta, KEY))
-        _tag(job)
-        name, cause = job.task or job.queue, job.error_type or "dead-lettered"
-        scope.fingerprint = ["plaxqueue", name, cause]
-        scope.set_context("job", {"id": job.id, "attempts": job.attempts, "error": job.last_error})
-        level: Any = "warning" if job.error_type == CANCELLED else "error"
-        sentry_sdk.capture_message(f"A job of {name} is dead: {cause}", level)
 
 
 def _drop_logged_failures(event: Any, hint: dict[str, Any]) -> Any:
@@ -114,7 +113,8 @@ def _drop_logged_failures(event: Any, hint: dict[str, Any]) -> Any:
     record = hint.get("log_record")
     ours = record is not None and record.name == "django_plaxqueue"
     about_jobs = getattr(record, "job_id", None) or getattr(record, "job_ids", None)
-    return None if ours and about_jobs and _is_listed() else event
+    listed = any(isinstance(each, Sentry) for each in conf.settings().middleware)
+    return None if ours and about_jobs and listed else event
 
 
 sentry_sdk.get_global_scope().add_event_processor(_drop_logged_failures)

@@ -9,6 +9,9 @@ from django_plaxqueue.values import bodies
 from django_plaxqueue.worker.job import RunningJob
 from django_plaxqueue.worker.shared import State
 
+#: Spans under this trace, which is marked as not sampled, are dropped. Jobs that are sent in it start their own.
+UNSAMPLED_TRACE, UNSAMPLED_SPAN = "f" * 32, "f" * 16
+
 
 def attach(meta: dict[str, Any], key: str, headers: Mapping[str, str | None]) -> None:
     """Add as much of the headers as fits. Baggage comes from outside, and must not make a send fail."""
@@ -38,10 +41,6 @@ def attributes(job: RunningJob) -> dict[str, str]:
         "messaging.destination.name": job.queue,
         "messaging.message.id": str(job.id),
     }
-
-
-def is_failure(error: BaseException) -> bool:
-    return True
 
 
 def must_flush(job: RunningJob) -> bool:

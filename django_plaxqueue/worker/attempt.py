@@ -32,22 +32,28 @@ class Attempt:
     pinned = False
     #: Who has reported its last failure where it happened, and must not do so again for the job's death.
     reported_by: tuple[str, ...] = ()
+    #: It may be what kills processes.
+    suspect = False
 
     def __init__(self, route: Route, handler: Handler, row: Row, shared: SharedAttempts, slot: int) -> None:
-        self.route, self.row, self.shared, self.slot = route, row, shared, slot
+        self.route = route
+        self.handler = handler
+        self.row = row
+        self.shared = shared
+        self.slot = slot
         self.id: int = row[_ID]
         self.token: str = row[_TOKEN]
         self.serial: int = shared.serials[slot]
-        self.assign(handler)
+        #: Where a worker runs it.
+        self.place = _ON_LOOP if handler.is_async else _ON_THREAD
+        if handler.timeout or row[_ERROR_TYPE] or row[_LOST]:
+            self.suspect = row[_ERROR_TYPE] == WORKER_DIED or _lost_too_often(row)
+            self.assign(handler)
 
     def assign(self, handler: Handler) -> None:
-        self.handler, row = handler, self.row
-        #: It may be what kills processes.
-        self.suspect = row[_ERROR_TYPE] == WORKER_DIED or (row[_LOST] > 0 and _lost_too_often(row))
-        #: Where a worker runs it. A thread cannot be stopped, so a sync timeout needs a process.
-        if handler is NOT_LOADED:
-            self.place = _ON_THREAD
-        elif self.suspect or (handler.timeout and not handler.is_async):
+        self.handler = handler
+        # A thread cannot be stopped, so a sync timeout needs a process.
+        if handler is not NOT_LOADED and (self.suspect or (handler.timeout and not handler.is_async)):
             self.place = State.ISOLATED
         else:
             self.place = _ON_LOOP if handler.is_async else _ON_THREAD
@@ -100,7 +106,7 @@ class Attempt:
     def set_settled(self, settled: bool) -> None:
         self.settled = settled
         if self.is_held:
-            self.shared.settled[self.slot] = settled
+            self.shared.settled[self.slot] = self.serial if settled else 0
 
     def set_pinned(self, pinned: bool) -> None:
         self.pinned = pinned
@@ -123,4 +129,4 @@ Ending: TypeAlias = tuple[Action, Outcome, bool, tuple[str, ...]]
 
 def _lost_too_often(row: Row) -> bool:
     """One lost lease is usually a host's fault. Trust that only if the job can afford another."""
-    return bool(row[_LOST] > 1 or row[AT["attempts"]] == row[AT["max_attempts"]])
+    return bool(row[_LOST] > 1 or (row[_LOST] and row[AT["attempts"]] == row[AT["max_attempts"]]))

@@ -64,7 +64,7 @@ class ChildProcess:
         shared, now = self.shared, monotonic()
         if self.killed_at is not None:
             return
-        entries = list(shared.entries(claimed_before=now - 0.25))
+        entries = list(shared.entries(claimed_before=now - 0.5))
         ended = (entry for entry in entries if entry.state not in (State.WAITING, *RUNNING))
         self._unstored = {entry.serial: self._unstored.get(entry.serial, now) for entry in ended}
         # An isolated job is left to the child, which can kill it alone.

@@ -74,8 +74,7 @@ class Completer:
         locked = self._locked(route, refused) if refused else []
         lost = [attempt for attempt in refused if attempt not in locked]
         self._report(action, attempts, lost)
-        for attempt in attempts + lost:
-            self._shared.remove(attempt.slot)
+        self._shared.remove([attempt.slot for attempt in attempts + lost])
         self._on_stored(route, action)
         if locked:
             self.ended.extend(locked)

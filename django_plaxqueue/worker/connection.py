@@ -13,7 +13,7 @@ from django.db import Error, InternalError, connections
 from psycopg.pq import TransactionStatus
 
 from django_plaxqueue.store.db.connections import dedicated, is_outage, reconnect
-from django_plaxqueue.worker import reporting
+from django_plaxqueue.worker import middleware, reporting
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,10 +46,11 @@ class WorkerConnection:
     def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         self._calls += 1
         try:
-            if self._connection.connection is None or self._connected_at < WorkerConnection.silent_at:
-                self._connected_at = time.monotonic()
-                reconnect(self._connection)
-            result = function(*args, **kwargs)
+            with middleware.untraced():
+                if self._connection.connection is None or self._connected_at < WorkerConnection.silent_at:
+                    self._connected_at = time.monotonic()
+                    reconnect(self._connection)
+                result = function(*args, **kwargs)
         except Error as error:
             # The server ends a transaction that has been idle too long with an InternalError.
             if not (is_outage(error) or isinstance(error, InternalError)):

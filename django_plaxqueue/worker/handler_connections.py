@@ -18,8 +18,6 @@ from django_plaxqueue.worker.connection import WorkerConnection, cut, transactio
 
 #: A connection that has been idle this long may have been dropped by a firewall, without a word.
 MAX_IDLE = 120.0
-#: While jobs follow each other with no gap, their connections are checked only this often.
-CHECK_EVERY = 0.05
 
 _IN_TRANSACTION = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
 
@@ -37,10 +35,8 @@ class HandlerConnections:
         self._connections: list[Any] = [each for each in connections.all() if not _in_own_block(each)]
         self._checked_at = monotonic()
 
-    def prepare(self, now: float, *, at_once: bool = True) -> None:
+    def prepare(self, now: float) -> None:
         """Before a job: close whatever is broken, so that Django connects afresh."""
-        if not at_once and now < self._checked_at + CHECK_EVERY:
-            return
         distrusted = WorkerConnection.failed_at > self._checked_at or now - self._checked_at > MAX_IDLE
         self._checked_at = now
         for each in self._connections:

@@ -87,7 +87,7 @@ class Runner:
 
     def _run(self, run: Run) -> None:
         connections = self._connections
-        connections.prepare(time.monotonic(), at_once=False)
+        connections.prepare(time.monotonic())
         copy_context().run(self._executor.run_here, run, connections, connections.finish, self._on_timeout)
         with suppress(Error):
             self._executor.progress.flush(run)

@@ -1,12 +1,19 @@
-"""What wraps each run: the site's middleware, and a Sentry scope of its own."""
+"""Calling the site's middleware.
+
+Beside `on_send` and `around`, the tracing middleware of contrib/ have `untraced`, `on_death` and `trace_key`.
+"""
 
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeAlias
 
+from django.dispatch import receiver
+
 from django_plaxqueue import conf
+from django_plaxqueue.signals import job_dead
+from django_plaxqueue.values.records import Record
 
 Around: TypeAlias = Callable[[Any], AbstractContextManager[Any]]
 
@@ -26,6 +33,23 @@ def sentry_scope() -> Iterator[None]:
             yield
     else:
         yield
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """For the worker's own statements, which would flood a tracer."""
+    with ExitStack() as stack:
+        for each in conf.settings().middleware:
+            if hasattr(each, "untraced"):
+                stack.enter_context(each.untraced())
+        yield
+
+
+@receiver(job_dead)
+def _report_death(job: Record, **kwargs: Any) -> None:
+    for each in conf.settings().middleware:
+        if hasattr(each, "on_death"):
+            each.on_death(job)
 
 
 def batch_key(meta: str | None) -> object:

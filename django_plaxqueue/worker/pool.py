@@ -19,9 +19,12 @@ from django_plaxqueue.worker.executor import Executor
 from django_plaxqueue.worker.handler_connections import HandlerConnections, cut_unmanaged
 from django_plaxqueue.worker.handlers import NOT_LOADED
 from django_plaxqueue.worker.isolation import Isolation
-from django_plaxqueue.worker.shared import SharedAttempts, State
+from django_plaxqueue.worker.shared import STOPPING, SharedAttempts, State
 from django_plaxqueue.worker.threads import vital
 from django_plaxqueue.worker.wakeup import Wakeup
+
+#: While jobs follow each other with no gap, their connections are checked only this often.
+CHECK_EVERY = 0.05
 
 
 class _JobThread:
@@ -47,7 +50,7 @@ class Pool:
         self.low_water = -1
         self.loop = EventLoop(shared, executor, self._finish, self._dispatch)
         self._executor, self._isolation, self._completer = executor, isolation, completer
-        self._shared, self._has_room = shared, has_room
+        self._header, self._has_room = shared.header, has_room
         # Each job starts from this context, so none inherits another's language, time zone or tenant.
         self._context = copy_context()
         self._lock = threading.Lock()
@@ -113,7 +116,7 @@ class Pool:
             if len(self.waiting) <= self.low_water:
                 self.low_water = -1
                 self._has_room.set()
-            if monotonic() < start_by and not self._shared.stopping:
+            if monotonic() < start_by and not self._header[STOPPING]:
                 return run
             self._give_back(run)
 
@@ -130,6 +133,7 @@ class Pool:
         connections, executor, context = thread.connections, self._executor, self._context
         on_loop, isolated = State.ON_LOOP, State.ISOLATED
         run: Run | None = first
+        check_at = 0.0
         while run and run[0].place is not on_loop:
             started = monotonic()
             if run[0].handler is NOT_LOADED:
@@ -138,7 +142,9 @@ class Pool:
             elif run[0].place is isolated:
                 self._isolation.run(run)
             else:
-                connections.prepare(started, at_once=run is first)
+                if started > check_at:
+                    connections.prepare(started)
+                    check_at = started + CHECK_EVERY
                 thread.run = run
                 context.copy().run(executor.run_sync, run, connections.finish)
                 thread.run = None

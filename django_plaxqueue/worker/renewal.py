@@ -24,11 +24,11 @@ class Renewal:
     def needed(self) -> bool:
         """Look at the table, and return whether to call run(). Quick jobs never need it."""
         now = time.monotonic()
-        self._entries = list(self._shared.entries(claimed_before=now - TICK))
+        age = min(CHECK_EVERY, self._shared.shortest_lease() / 3)
+        self._entries = list(self._shared.entries(claimed_before=now - age))
         self._due = [each for each in self._entries if now > self._last_renewal(each) + each.lease / 3]
         return bool(self._due) or any(
-            each.state in RUNNING and now > max(each.claimed_at, self._checked_at) + CHECK_EVERY
-            for each in self._entries
+            each.state in RUNNING and now > self._checked_at + CHECK_EVERY for each in self._entries
         )
 
     def run(self) -> None:

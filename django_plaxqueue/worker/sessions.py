@@ -16,6 +16,7 @@ from psycopg import sql
 
 from django_plaxqueue.store.db.connections import dedicated, is_outage
 from django_plaxqueue.store.db.session import run_unwatched
+from django_plaxqueue.worker import middleware
 
 #: It covers the death of a whole worker, which leaves nobody to end the sessions. The test
 #: on the process id leaves a pooler's sessions alone, since other clients share those.
@@ -55,7 +56,7 @@ def end_sessions(using: str, label: str) -> None:
     }
     for alias in servers.values():
         try:
-            with closing(dedicated(alias)) as connection:
+            with middleware.untraced(), closing(dedicated(alias)) as connection:
                 connection.ensure_connection()
                 run_unwatched(connection, sql.SQL(TERMINATE).format(label).as_string())
         except Error as error:

@@ -16,6 +16,8 @@ from itertools import compress, count
 from typing import Any, NamedTuple, Self
 
 TOKEN_BYTES = 32
+#: The place of `stopping` in the header, for the loop that reads it before every job.
+STOPPING = 2
 
 
 class State(IntEnum):
@@ -72,7 +74,7 @@ class _Field:
 
 _HEADER_BYTES = 64
 #: The struct format of each column, in the order in which __init__ names them.
-_COLUMNS = "qqdddqdBB"
+_COLUMNS = "qqdddqdqB"
 _SLOT_BYTES = struct.calcsize(_COLUMNS) + TOKEN_BYTES
 
 
@@ -83,7 +85,7 @@ class SharedAttempts:
     #: Set by the supervisor, to have the child retire.
     must_retire = _Field(1)
     #: Set once the worker is shutting down.
-    stopping = _Field(2)
+    stopping = _Field(STOPPING)
     #: When the child's threads, and its event loop, last showed that they get to run.
     threads_seen_at = _Field(3)
     loop_seen_at = _Field(4)
@@ -101,10 +103,12 @@ class SharedAttempts:
         self.serials, self.ids, self.claimed_at, self.leases, self.deadlines, *columns = columns
         # Whoever renews the leases writes these two: the serial of a lost attempt, and when it must be over.
         self.revoked, self.stop_by, *columns = columns
-        self.states, self.settled = columns
+        # The serial of an attempt that its handler has settled.
+        self.settled, self.states = columns
         self.tokens = memory[start:]
         self.free = list(range(slots))
         self._next_serial = count(1).__next__
+        self._token, self._padded = "", b""
 
     @classmethod
     def private(cls, slots: int) -> Self:
@@ -128,22 +132,28 @@ class SharedAttempts:
         return len(self.serials) - len(self.free)
 
     def add(self, id: int, token: str, claimed_at: float, lease: float) -> int:
+        if token != self._token:  # The jobs of one claim share it.
+            self._token, self._padded = token, token.encode().ljust(TOKEN_BYTES)
         slot = self.free.pop()
-        self.ids[slot], self.claimed_at[slot], self.leases[slot] = id, claimed_at, lease
-        self.tokens[slot * TOKEN_BYTES : (slot + 1) * TOKEN_BYTES] = token.encode().ljust(TOKEN_BYTES)
-        self.states[slot] = self.settled[slot] = 0
+        self.tokens[(start := slot * TOKEN_BYTES) : start + TOKEN_BYTES] = self._padded
+        self.ids[slot] = id
+        self.claimed_at[slot] = claimed_at
+        self.leases[slot] = lease
         self.deadlines[slot] = math.inf
+        self.states[slot] = 0
         # Last, so that a reader who sees the serial sees the rest.
         self.serials[slot] = self._next_serial()
         return slot
 
-    def remove(self, slot: int) -> None:
-        self.serials[slot] = 0
-        self.free.append(slot)
+    def remove(self, slots: list[int]) -> None:
+        serials = self.serials
+        for slot in slots:
+            serials[slot] = 0
+        self.free += slots
 
     def revoke(self, entry: Entry, stop_by: float) -> None:
         """Tell an attempt that its job was cancelled, or that its lease was lost."""
-        if self.revoked[entry.slot] != entry.serial and not self.settled[entry.slot]:
+        if entry.serial not in (self.revoked[entry.slot], self.settled[entry.slot]):
             self.stop_by[entry.slot] = stop_by
             self.revoked[entry.slot] = entry.serial
 
@@ -152,7 +162,12 @@ class SharedAttempts:
         late = now > self.deadlines[slot] or (self.revoked[slot] == serial and now > self.stop_by[slot])
         return late and self.states[slot] in RUNNING and self.serials[slot] == serial
 
+    def shortest_lease(self) -> float:
+        return min(compress(self.leases, self.serials), default=math.inf)  # type: ignore[no-any-return]
+
     def entries(self, claimed_before: float = math.inf) -> Iterator[Entry]:
+        if min(compress(self.claimed_at, self.serials), default=math.inf) >= claimed_before:
+            return  # As is usual, and far quicker to find out.
         for slot in compress(count(), self.serials):
             serial = self.serials[slot]
             if serial and self.claimed_at[slot] < claimed_before:

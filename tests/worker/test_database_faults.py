@@ -1,23 +1,15 @@
 """Databases that restart, fail over, go silent, pool their connections or isolate strictly."""
 
-import shutil
-import socket
-import subprocess
-import tempfile
 import time
-from contextlib import contextmanager
-from pathlib import Path
 
 import psycopg
 import pytest
 from django.db import connection
 from psycopg.conninfo import make_conninfo
 
-from devtools.postgres import free_port
-from devtools.programs import as_server_user
 from django_plaxqueue import get_queue
 from django_plaxqueue.models import Job
-from tests.programs import require
+from tests.packages.pgbouncer import pgbouncer
 from tests.waiting import wait_until
 from tests.worker.jobs import (
     OTHER_SESSIONS,
@@ -196,37 +188,9 @@ def test_the_primary_is_demoted_and_a_standby_is_promoted(server, server_fleet):
             read_only("off")
 
 
-@contextmanager
-def pgbouncer(server):
-    """The URL of a PgBouncer in transaction mode in front of a server."""
-    program, port = require("pgbouncer"), free_port()
-    # Not pytest's folder, which is closed to the user that PgBouncer runs as.
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        folder, owner = Path(name), as_server_user()
-        (folder / "users").write_text(f'"{server.user}" "{server.password}"\n')
-        (folder / "ini").write_text(
-            f"[databases]\n* = host={server.host} port={server.port}\n"
-            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-            f"pool_mode = transaction\nauth_type = scram-sha-256\nauth_file = {folder / 'users'}\n"
-        )
-        if owner:
-            shutil.chown(folder, owner["user"])
-
-        def listening():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        with subprocess.Popen([program, "--quiet", folder / "ini"], **owner) as process:
-            try:
-                wait_until(listening)
-                yield make_conninfo(server.url, port=port)
-            finally:
-                process.kill()
-
-
 @pytest.mark.slow
 def test_pgbouncer_in_transaction_mode(server, server_fleet):
-    with pgbouncer(server) as url:
+    with pgbouncer(server.url) as url:
         settings = {"TICK": True, "PLAXQUEUE": {"RETENTION": {"dead": "1d"}}}
         worker = server_fleet.serve(*SHORT_LEASE, "--processes", 2, url=url, settings=settings)
         get_queue("async").configure(max_in_flight=2)

@@ -19,7 +19,7 @@ from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.db.database import connection_for, write_alias
 from django_plaxqueue.store.jobs import due
 from django_plaxqueue.values import durations, queue_patterns, scalars
-from django_plaxqueue.worker import launch, reloader
+from django_plaxqueue.worker import launch, middleware, reloader
 from django_plaxqueue.worker.handlers import lease_seconds
 from django_plaxqueue.worker.launch import Launcher
 from django_plaxqueue.worker.options import Options
@@ -161,8 +161,9 @@ def checked_options(options: Options) -> Options:
     routes = options.routes()
     routes.require_work()
     try:
-        options = with_primitive(options, routes)
-        due.lanes(options.using, 0)
+        with middleware.untraced():
+            options = with_primitive(options, routes)
+            due.lanes(options.using, 0)
     except (OperationalError, InternalError) as error:
         if options.burst:
             raise CommandError(f"The database cannot be used: {error}") from None
