@@ -164,5 +164,6 @@ aadvance = twin(advance)
 
 def _from_record(record: Record) -> SentJob:
     options = {name: getattr(record, name) for name in OPTIONS if hasattr(record, name)}
+    options["expires"] = record.expires_at
     options["delay"] = record.run_at - record.created_at or None
     return SentJob(record.id, record.body, record.queue, record.task, options=options)

@@ -9,7 +9,7 @@ from django_plaxqueue.values import bodies
 from django_plaxqueue.worker.job import RunningJob
 from django_plaxqueue.worker.shared import State
 
-#: Spans under this trace, which is marked as not sampled, are dropped. Jobs that are sent in it start their own.
+#: Spans in this trace, which is marked as not sampled, are dropped. A job sent in it starts its own.
 UNSAMPLED_TRACE, UNSAMPLED_SPAN = "f" * 32, "f" * 16
 
 

@@ -150,6 +150,7 @@ class Child:
                     time.sleep(LINGER)
             self._stored_at = math.inf
             connection.retry(completer.store)
+            self._shared.possible_deaths = completer.counts["dead"] + completer.counts["settled"]
             self._stored_at = monotonic()
             self._wakeup.set()
 

@@ -6,9 +6,10 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 
-from django_plaxqueue.store.jobs import leases
+from django_plaxqueue.store.jobs import claimed, leases
 from django_plaxqueue.store.jobs.claim import AT
 from django_plaxqueue.store.jobs.settle import Action, settle
+from django_plaxqueue.values.records import label
 from django_plaxqueue.values.scalars import MAX_BATCH
 from django_plaxqueue.worker import reporting
 from django_plaxqueue.worker.attempt import Attempt
@@ -115,8 +116,9 @@ class Completer:
                 self.counts["dead"] += 1  # The store logs every death.
             elif action == "retry":
                 self.counts["retried"] += 1
-                number = attempt.row[AT["attempts"]]
-                _log(logging.WARNING, attempt, f"failed on attempt {number} and will be retried")
+                job = claimed.record(attempt.route.address, attempt.row)
+                count = f"{job.attempts} of {job.allowed_attempts}" if job.max_attempts else job.attempts
+                _log(logging.WARNING, attempt, f"failed on attempt {count} and will be retried")
             elif action == "interrupt":
                 reason = (attempt.outcome.error or "").rpartition("\n")[2]
                 message = "Jobs are given back with no attempt charged, since the worker failed them: %s"
@@ -129,4 +131,6 @@ def _log(level: int, attempt: Attempt, what: str) -> None:
     queue, row = attempt.route.address.queue, attempt.row
     extra = {"job_id": attempt.id, "queue": queue, "task": row[AT["task"]], "attempts": row[AT["attempts"]]}
     error = attempt.outcome.exception
-    reporting.log(level, "Job %s in queue %s %s.", attempt.id, queue, what, exc_info=error, extra=extra)
+    reporting.log(
+        level, "%s %s.", label(attempt.id, queue, row[AT["task"]]), what, exc_info=error, extra=extra
+    )

@@ -28,6 +28,7 @@ from django_plaxqueue.worker.completer import Completer
 from django_plaxqueue.worker.connection import Unreachable, WorkerConnection, transaction_status
 from django_plaxqueue.worker.executor import Executor
 from django_plaxqueue.worker.fetcher import Fetcher, Room
+from django_plaxqueue.worker.follow_ups import FollowUps
 from django_plaxqueue.worker.handler_connections import HandlerConnections
 from django_plaxqueue.worker.handlers import NOT_LOADED, discover
 from django_plaxqueue.worker.options import worker_name
@@ -110,13 +111,13 @@ def _drain(routes: list[Routes], deadline: float, on_error: Callable[[BaseExcept
     # No other connection can see a test's jobs, so none could renew them.
     fetcher = Fetcher(routes, name, shared, ahead=False, lease=UNSEEN_LEASE if in_test(using) else None)
     completer = Completer(shared, executor.progress, fetcher.stored, wait_for_locks=True)
-    ran_since_poll = False
+    follow_ups, ran_since_poll = [FollowUps(each) for each in routes], False
     with _renewing(Renewal(using, shared)), closing(executor.progress), job_options.lifted():
         while time.monotonic() < deadline:
             if runs := fetcher.fetch(Room(places=1, free=1, waiting=0)):
                 _run_all(runs, executor, completer, name)
                 ran_since_poll = True
-            elif runs is None and not ran_since_poll:
+            elif runs is None and not ran_since_poll and not any(each.run().changed for each in follow_ups):
                 break
             elif runs is None:
                 fetcher.poll_at, ran_since_poll = 0.0, False

@@ -91,6 +91,8 @@ class SharedAttempts:
     loop_seen_at = _Field(4)
     #: When the receiver or log handler that is running in the child began, or else 0.
     reporting_since = _Field(5)
+    #: How many of the child's attempts ended dead, or in a way that their handler chose.
+    possible_deaths = _Field(6)
 
     def __init__(self, buffer: Any, descriptor: int = -1) -> None:
         self.descriptor = descriptor

@@ -34,12 +34,13 @@ class Supervisor:
         self._options, self._routes, self._name = options, routes, worker_name()
         self._children: list[ChildProcess] = []
         self._heartbeat = Heartbeat(options, routes, self._name, self._children)
-        self._maintenance = Maintenance(options.using, self._heartbeat.registered)
+        self._maintenance = Maintenance(options.using, self._heartbeat.registered, routes)
         self._wakeup = Wakeup()
         self._kill_at = math.inf
         #: How many children to keep serving. With --burst, each that finds nothing due lowers it.
         self._wanted = options.processes
         self._failed_starts = 0
+        self._possible_deaths = 0.0
         self._numbers = count(1)
 
     def stop(self, *args: object) -> None:
@@ -81,7 +82,13 @@ class Supervisor:
     def _has_work(self) -> bool:
         if self._kill_at != math.inf:
             return bool(self._children) and monotonic() < self._kill_at + SHUTDOWN_TIMEOUT
-        return bool(self._children or self._wanted or not self._maintenance.kept_up.is_set())
+        maintenance = self._maintenance
+        if self._children or self._wanted or maintenance.is_behind or not maintenance.kept_up.is_set():
+            return True
+        if maintenance.changed_jobs.is_set():  # A burst also runs the callbacks of the jobs that died in it.
+            maintenance.changed_jobs.clear()
+            self._wanted = 1
+        return bool(self._wanted)
 
     def _watch_children(self) -> None:
         if self._kill_at != math.inf and not self._heartbeat.stopping:
@@ -90,8 +97,12 @@ class Supervisor:
             for child in self._children:
                 child.shared.stopping = True
                 child.process.terminate()
+        if (count := sum(child.shared.possible_deaths for child in self._children)) != self._possible_deaths:
+            self._possible_deaths = count
+            self._maintenance.hurry()
         for child in list(self._children):
             if child.recovered:
+                self._maintenance.hurry()
                 self._children.remove(child)
                 if child.shared.phase != Phase.FINISHED:
                     self._wanted = max(self._wanted, 1)  # Its jobs may be due again.

@@ -72,7 +72,10 @@ def test_each_run_is_a_span_in_the_senders_trace(fleet, sdk):
     fleet.burst(**site(sdk))
 
     spans = fleet.journal.find("span")[before:]
-    found = sorted((span.name.removeprefix("process "), span.trace == trace, span.failed) for span in spans)
+    runs = [span for span in spans if span.name.removeprefix("process ") in ("sync", "async", "timed")]
+    # The rest are what a job did. One of the worker's own would lie in another trace.
+    assert {span.trace for span in spans if span not in runs} <= {trace}
+    found = sorted((span.name.removeprefix("process "), span.trace == trace, span.failed) for span in runs)
     joined = [("async", True, True), ("sync", True, False), ("sync", True, False), ("timed", True, True)]
     assert found == sorted([*joined, ("sync", False, False)])
 
@@ -130,9 +133,9 @@ def test_each_death_is_one_event_with_its_own_user(fleet):
         send("sync", "di", "dead_letter"): "di",
     }
     crashed, lost = send("sync", "ed", "crash", delay="1h"), send("nobody", "flo", None)
-    fleet.burst("--concurrency", 1, **site("sentry"))
     get_queue("nobody").receive()
     sql("UPDATE plaxqueue_job SET queue = 'sync', lease_until = now() WHERE id = %s", lost)
+    fleet.burst("--concurrency", 1, **site("sentry"))
     sql("UPDATE plaxqueue_job SET run_at = now() WHERE id = %s", crashed)
     fleet.burst(**site("sentry"))
     cancelled = send("nobody", "gus", None)

@@ -299,7 +299,7 @@ def test_each_event_is_logged_once(fleet, logging):
 
     events = [line for line in log.splitlines() if not line.startswith((" ", "Traceback", "ValueError"))]
     assert len(events) == 4
-    assert log.count(f"Job {retried} in queue hourly failed on attempt 1 and will be retried") == 1
+    assert log.count(f"Job {retried} in queue hourly failed on attempt 1 of 10 and will be retried") == 1
     assert log.count(f"Job {dead} in queue async is dead") == 1
     assert log.count("ValueError: It went wrong") == 2
     assert "a private body" not in log
