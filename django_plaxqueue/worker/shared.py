@@ -165,7 +165,7 @@ class SharedAttempts:
         return late and self.states[slot] in RUNNING and self.serials[slot] == serial
 
     def shortest_lease(self) -> float:
-        return min(compress(self.leases, self.serials), default=math.inf)  # type: ignore[no-any-return]
+        return min(compress(self.leases, self.serials), default=math.inf)
 
     def entries(self, claimed_before: float = math.inf) -> Iterator[Entry]:
         if min(compress(self.claimed_at, self.serials), default=math.inf) >= claimed_before:

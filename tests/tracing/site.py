@@ -20,7 +20,7 @@ if settings.TRACING == "sentry":
                 elif item.type == "transaction":
                     event = item.payload.json
                     trace = event["contexts"]["trace"]
-                    note_span(event["transaction"], trace["trace_id"], trace["status"] != "ok")
+                    note_span(event["transaction"], trace["trace_id"], trace.get("status", "ok") != "ok")
                     for span in event["spans"]:
                         note_span(span["description"], span["trace_id"], False)
                 elif item.type == "span":

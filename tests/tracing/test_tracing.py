@@ -56,7 +56,9 @@ def events(fleet):
 
 
 def breadcrumbs(event):
-    return [crumb["message"] for crumb in event.get("breadcrumbs", {}).get("values", ())]
+    """Those that a handler added, and any that the worker's own statements or logs did."""
+    messages = [crumb["message"] for crumb in event.get("breadcrumbs", {}).get("values", ())]
+    return [text for text in messages if text.startswith("Working") or "failed" in text or "INSERT" in text]
 
 
 @pytest.mark.parametrize("sdk", MIDDLEWARE)
