@@ -4,7 +4,8 @@ import json
 import math
 from typing import NamedTuple
 
-from django_plaxqueue.errors import NotFound, Paused
+from django_plaxqueue.errors import Paused
+from django_plaxqueue.store.db.connections import is_outage
 from django_plaxqueue.store.db.database import transaction
 from django_plaxqueue.store.jobs import expiry, follow_ups, insert, on_dead
 from django_plaxqueue.store.jobs.on_dead import Death
@@ -57,8 +58,11 @@ class FollowUps:
                     _send(handler.on_dead, address, task, deaths)
         except Paused:
             return False
-        except NotFound as error:
-            reporting.warn_now_and_then("The on_dead jobs of a queue have to wait: %s", str(error))
+        except Exception as error:  # Such as a deleted primitive. It must not hold up the other queues.
+            if is_outage(error):
+                raise
+            message = "The on_dead jobs of queue %s cannot be sent yet: %s"
+            reporting.warn_now_and_then(message, address.queue, str(error), key=address)
             return False
         return bool(deaths)
 

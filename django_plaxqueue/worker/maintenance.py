@@ -31,9 +31,9 @@ def upkeep(using: str) -> Iterator[None]:
 
 
 class Maintenance:
-    def __init__(self, using: str, registered: threading.Event, routes: Routes | None = None) -> None:
+    def __init__(self, using: str, registered: threading.Event, routes: Routes) -> None:
         self.using, self.registered = using, registered
-        self._follow_ups = FollowUps(routes or Routes(using, None))
+        self._follow_ups = FollowUps(routes)
         #: How often hurry() was called, and how many of those calls a whole round has followed.
         self._asked = self._answered = 0
         #: Set when it has sent a callback or expired a job, which may have made another one due.
