@@ -1,4 +1,4 @@
-"""More handlers of ours, which only the worker of the `shapes` workload imports."""
+"""More handlers of ours, which only the workers of the `shapes` and `options` workloads import."""
 
 import asyncio
 import time
@@ -47,3 +47,13 @@ def many(jobs):
 @handler("atomic", atomic=True)
 def insert_once(job):
     insert_row(**job.body)
+
+
+@handler("sync-timeout", timeout="1m")
+def isolated(job):
+    mark(job.body["n"])
+
+
+@handler("atomic-nothing", atomic=True)
+def nothing_once(job):
+    mark(job.body["n"])

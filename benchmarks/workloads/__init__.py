@@ -7,6 +7,7 @@ MODULES = {
     "web": ("admin", "http"),
     "calls": ("calls",),
     "shapes": ("shapes",),
+    "options": ("options",),
 }
 ALL = {name: module for module, names in MODULES.items() for name in names}
 GROUPS = {"peers": MODULES["peers"], "growth": MODULES["growth"] + MODULES["web"]}
