@@ -60,6 +60,13 @@ def _retention(age: object, kind: str) -> float:
     return durations.seconds(age, kind)
 
 
+def _queue(value: object) -> dict[str, Any]:
+    options = limits.parse(_mapping(value, (*limits.NAMES, "tenants")))
+    if "tenants" in options:
+        options["tenants"] = limits.parse(_mapping(options["tenants"], limits.NAMES))
+    return options
+
+
 PARSERS: dict[str, Callable[[Any], Any]] = {
     "MAX_BODY_BYTES": lambda value: scalars.whole(value, "it", 1, 64 * 1024 * 1024),
     "MAX_RECEIVE": lambda value: scalars.whole(value, "it", 1, scalars.MAX_BATCH),
@@ -72,8 +79,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
         if age is not None
     },
     "QUEUES": lambda value: {
-        scalars.name(queue, "queue"): limits.parse(_mapping(options, limits.NAMES))
-        for queue, options in _mapping(value).items()
+        scalars.name(queue, "queue"): _queue(options) for queue, options in _mapping(value).items()
     },
     "MIDDLEWARE": lambda value: tuple(_instance(path) for path in scalars.dotted_names(value, "it")),
     "IMPORTS": lambda value: scalars.dotted_names(value, "it"),

@@ -16,7 +16,7 @@ from django_plaxqueue.store.jobs.insert import Sent
 from django_plaxqueue.store.jobs.limits import QueueSettings
 from django_plaxqueue.store.queries import counts, listing, read
 from django_plaxqueue.store.queries.counts import Count
-from django_plaxqueue.values import bodies, durations, scalars
+from django_plaxqueue.values import bodies, durations, scalars, tenants
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.limits import parse as parse_limits
 from django_plaxqueue.values.records import ArchivedRecord, Page, Record
@@ -24,6 +24,10 @@ from django_plaxqueue.values.result_ids import JobId
 
 FINISHED = ("done", "dead")
 UNCHANGED: Any = object()
+
+
+def _tenant(value: object, *, or_each: bool = False) -> str | None:
+    return None if value is None else tenants.name(value, or_each=or_each)
 
 
 class Managing(QueueBase):
@@ -38,7 +42,7 @@ class Managing(QueueBase):
     def jobs(self, status: str | None = None, limit: int = 50, after: str | None = None) -> Page[Record]:
         """Ready jobs in the order of delivery, done or dead ones as they finished, any others by id."""
         if status is not None:
-            scalars.choice(status, "status", scalars.STATUSES)
+            scalars.choice(status, "status", (*scalars.STATUSES, "waiting"))
         limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
         return listing.of_queue(self._address(), status, limit, after)
 
@@ -72,11 +76,14 @@ class Managing(QueueBase):
         ids: Iterable[JobId] | None = None,
         task: str | None = UNCHANGED,
         error_type: str | None = UNCHANGED,
+        tenant: object = None,
     ) -> Selection:
         """The done or dead jobs that have finished by now, or by `before`, and match the rest."""
         filters: dict[str, Any] = {"status": scalars.choice(status, "status", FINISHED)}
         age = timedelta(seconds=0 if older_than is None else durations.seconds(older_than, "older_than"))
         cutoff = None if before is None else scalars.instant(before, "before")
+        if tenant is not None:
+            filters["tenant"] = tenants.name(tenant)
         if ids is not None:
             if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
                 raise InvalidArgument(f"ids must be a list of job ids, not {scalars.show(ids)}.")
@@ -92,9 +99,9 @@ class Managing(QueueBase):
         jobs = read.in_queue(address).filter(completed_at__lte=min(latest, cutoff or latest), **filters)
         return Selection(address, jobs)
 
-    def purge(self, status: str, older_than: Duration | None = None) -> int:
+    def purge(self, status: str, older_than: Duration | None = None, *, tenant: object = None) -> int:
         """Remove done or dead jobs, by when they finished, and return how many."""
-        return self.select(status, older_than=older_than)._finish("purge")
+        return self.select(status, older_than=older_than, tenant=tenant)._finish("purge")
 
     def replay_archived(self, archived_id: int) -> Sent:
         """Send an archived job again as a new one, without keys. The archive keeps its row."""
@@ -103,26 +110,40 @@ class Managing(QueueBase):
             return Sent(job_id)
         raise NotFound(f"The archive of queue {self.name} has no entry {id}.")
 
-    def hold(self, duration: Duration | None = None) -> None:
-        """Deliver nothing until release(), or for `duration`. It never shortens a hold that is in force."""
-        seconds = None if duration is None else durations.seconds(duration, "duration")
-        limits.hold(self._address(), seconds)
+    def hold(self, duration: Duration | None = None, *, tenant: object = None) -> None:
+        """Deliver nothing, or nothing of one tenant's, until release() or for `duration`.
 
-    def release(self) -> None:
-        limits.release(self._address())
+        It never shortens a hold that is in force.
+        """
+        seconds = None if duration is None else durations.seconds(duration, "duration")
+        name = _tenant(tenant)
+        limits.hold(self._address(), seconds, name)
+
+    def release(self, *, tenant: object = None) -> None:
+        name = _tenant(tenant)
+        limits.release(self._address(), name)
 
     def configure(
-        self, *, max_in_flight: int | None = UNCHANGED, rate: str | None = UNCHANGED, reset: bool = False
+        self,
+        *,
+        tenant: object = None,
+        max_in_flight: int | None = UNCHANGED,
+        rate: str | None = UNCHANGED,
+        reset: bool = False,
     ) -> None:
-        """Set the limits that are named. None lifts one; `reset` first goes back to those in settings."""
+        """Set the limits that are named: the queue's, one tenant's, or with "*" those of each tenant.
+
+        None lifts a limit. `reset` first goes back to the defaults.
+        """
         given = {"max_in_flight": max_in_flight, "rate": rate}
         changes = parse_limits({name: value for name, value in given.items() if value is not UNCHANGED})
-        keep = not scalars.flag(reset, "reset")
-        limits.configure(self._address(), changes, keep=keep)
+        keep, name = not scalars.flag(reset, "reset"), _tenant(tenant, or_each=True)
+        limits.configure(self._address(), changes, name, keep=keep)
 
-    def settings(self) -> QueueSettings:
-        """The hold and the limits that are in force."""
-        return limits.read(self._address())
+    def settings(self, *, tenant: object = None) -> QueueSettings:
+        """The hold and the limits that are in force on the queue, or on one tenant apart from those."""
+        name = _tenant(tenant, or_each=True)
+        return limits.read(self._address(), name)
 
     acount = twin(count)
     aget = twin(get)

@@ -14,7 +14,7 @@ from django_plaxqueue.client.job import settle_all as settle_all
 from django_plaxqueue.client.twins import clean_up, shared
 from django_plaxqueue.client.waiting import NotYet, Stop, Timer, await_for, wait_for
 from django_plaxqueue.store.db.database import in_transaction
-from django_plaxqueue.store.jobs.claim import Request, claim
+from django_plaxqueue.store.jobs.claim import Blocker, Request, claim
 from django_plaxqueue.store.queries import rollups
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import durations, scalars
@@ -79,7 +79,8 @@ class Receiving(QueueBase):
             jobs += [job for job in batch if job.id not in bad]
             # A job fails here twice only if its lease is shorter than its decoding, and would for ever.
             if len(jobs) == request.count or bad & failed or (not bad and len(batch) < size):
-                return NotYet(found.wait) if found.limited and not jobs else jobs
+                held_back = found.limited or found.blocker == Blocker.LIMITED
+                return NotYet(found.wait) if held_back and not jobs else jobs
             failed |= bad
 
     def _receive(self, request: Request) -> Jobs:

@@ -9,6 +9,8 @@ from django_plaxqueue.values.scalars import MAX_BATCH
 from django_plaxqueue.worker.routes import Route
 
 POLL = 1.0
+#: A prefetched job that has not started by then goes back, for another worker to run.
+START_WITHIN = 0.5
 #: Each place in the pool may have this many seconds of work waiting for it, so slow jobs get no prefetch.
 PREFETCH = 0.05
 PREFETCH_CHARACTERS = 4_000_000
@@ -38,6 +40,8 @@ class Backlog:
     #: The most jobs to prefetch. It starts small and grows, so as never to lock far more rows than it gets.
     window: int = MAX_BATCH // 10
     limited: bool = False
+    #: A limit of the queue or of a tenant held jobs back, and the end of a run may make room.
+    held_back: bool = False
     #: Its next job is at risk: on its last attempt, or lost before. If the whole worker died, nobody
     #: would know whether that job had started, so it must not wait in a prefetch.
     at_risk: bool = False
@@ -67,11 +71,12 @@ class Backlog:
         """Take note of a claim, and return whether the route may have more."""
         rows, full = found.rows, len(found.rows) == request.count
         self.limited, self.just_notified = found.limited, False
+        self.held_back = found.limited or found.blocker == Blocker.LIMITED
         self.at_risk = found.blocker == Blocker.NO_ROOM
         if request.priority is None:
             # Behind an old transaction the walk from the head grows long: keep it a small part of the time.
             self.rescan_at = now + max(RESCAN, 10 * (now - started) if full else 0)
-        self.after = rows[-1] if full else None
+        self.after = rows[-1] if full and not found.in_turns else None
         if rows:
             self.gather_until = 0 if full else now + min((len(rows) - 1) * GATHER, notify.QUIET)
             size = len(rows[0][AT["body"]]) + len(rows[-1][AT["body"]])

@@ -14,7 +14,7 @@ from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.values.scalars import MAX_BATCH
 from django_plaxqueue.worker import middleware
 from django_plaxqueue.worker.attempt import Attempt, Run
-from django_plaxqueue.worker.backlog import POLL, QUICK, Backlog
+from django_plaxqueue.worker.backlog import POLL, QUICK, START_WITHIN, Backlog
 from django_plaxqueue.worker.handlers import NOT_LOADED
 from django_plaxqueue.worker.routes import Route, Routes
 from django_plaxqueue.worker.shared import SharedAttempts
@@ -106,6 +106,7 @@ class Fetcher:
             tasks=route.handler is None,
             worker=self._worker,
             free=free * batch,
+            start_within=START_WITHIN if self._ahead else None,
             at_risk=at_risk * batch,
             priority=priority,
             after=after,
@@ -172,7 +173,7 @@ class Fetcher:
                 self._paused_until[route] = now + BACK_OFF
             # The outcome may have made way for the next job, and no notification need say so.
             elif route in self._keyed or (
-                (backlog := self.backlogs.get(route)) and (backlog.at_risk or backlog.limited)
+                (backlog := self.backlogs.get(route)) and (backlog.at_risk or backlog.held_back)
             ):
                 self._activate(route).after = None
                 if route not in self._latest:

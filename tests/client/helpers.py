@@ -30,10 +30,14 @@ def pass_time(seconds):
     sql(f"UPDATE plaxqueue_snapshot_job SET run_at = run_at - {span}")
     sql(f"UPDATE plaxqueue_revoked_lease SET lease_until = lease_until - {span}")
     sql(f"UPDATE plaxqueue_key_check SET due_at = due_at - {span}")
-    sql(f"""
-        UPDATE plaxqueue_queue_state SET held_until = held_until - {span}, deliveries = coalesce((
-            SELECT jsonb_agg(jsonb_build_array((entry->0)::numeric - {seconds}, entry->1))
-            FROM jsonb_array_elements(deliveries) AS entry), '[]')""")
+    sql(f"UPDATE plaxqueue_turn SET due_at = due_at - {span} WHERE due_at > 'epoch'")
+    for table in ("queue_state", "tenant_state"):
+        sql(f"UPDATE plaxqueue_{table} SET held_until = held_until - {span}")
+    for table in ("queue_state", "tenant_rate"):
+        sql(f"""
+            UPDATE plaxqueue_{table} SET deliveries = coalesce((
+                SELECT jsonb_agg(jsonb_build_array((entry->0)::numeric - {seconds}, entry->1))
+                FROM jsonb_array_elements(deliveries) AS entry), '[]')""")
 
 
 def fill(queue, count, **options):

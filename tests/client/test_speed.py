@@ -103,7 +103,7 @@ def costs(queue):
 @pytest.fixture
 def fresh_table(db):
     """No dead rows or statistics of other tests come in, and none of this test's stay behind."""
-    sql("TRUNCATE plaxqueue_job, plaxqueue_key_check")
+    sql("TRUNCATE plaxqueue_job, plaxqueue_key_check, plaxqueue_turn")
 
 
 @pytest.mark.parametrize(
@@ -201,7 +201,14 @@ def test_a_claim_does_not_copy_large_bodies_around(queue):
 def test_only_columns_that_never_change_follow_the_body_which_keeps_it_out_of_an_updates_wal(db):
     every = "SELECT attname FROM pg_attribute WHERE attrelid = 'plaxqueue_job'::regclass ORDER BY attnum"
     columns = [name for (name,) in sql(every)]
-    assert columns[columns.index("body") :] == ["body", "result_secret", "parked_for"]
+    # A plain job's claim and ack leave all of these as they are.
+    added = "result_secret parked_for expires_at debounce_key debounce_until tenant copied_from"
+    assert set(columns[columns.index("body") + 1 :]) == {
+        *added.split(),
+        "waiting_for",
+        "gather_id",
+        "position",
+    }
 
 
 def test_a_connection_keeps_nothing_large(queue):

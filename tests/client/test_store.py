@@ -10,7 +10,7 @@ from django_plaxqueue import Message, Queue, create_primitive, get_primitive, ge
 from django_plaxqueue.models import Job
 from django_plaxqueue.models.job import JobQuerySet
 from django_plaxqueue.store import time_travel
-from django_plaxqueue.store.jobs import claim, due, retention
+from django_plaxqueue.store.jobs import claim_statement, due, retention
 from django_plaxqueue.store.queries import rollups
 from django_plaxqueue.values import messages
 from tests.client.helpers import bodies, fill, ids, pass_time, sql
@@ -35,19 +35,19 @@ def test_claimable_is_one_queues_due_jobs_in_order_without_those_that_are_locked
 def test_a_receive_claims_through_claimable(queue, monkeypatch, request):
     claimable = JobQuerySet.claimable
     monkeypatch.setattr(JobQuerySet, "claimable", lambda *a, **k: claimable(*a, **k).exclude(priority=1))
-    claim._statement.cache_clear()
-    request.addfinalizer(claim._statement.cache_clear)
+    claim_statement._statement.cache_clear()
+    request.addfinalizer(claim_statement._statement.cache_clear)
     queue.send_batch(Message(n, priority=n) for n in range(3))
     assert bodies(queue.receive(10)) == [2, 0]
 
 
-def test_a_free_key_admits_only_a_job_that_waits_for_its_key(queue):
+def test_a_job_that_is_parked_for_another_reason_holds_its_key(queue):
     first, _ = fill(queue, 2, concurrency_key="k")
     Job.objects.filter(id=first).update(parked_for="something else")
-    assert [bodies(queue.take(10)) for _ in range(2)] == [[1], []]
+    assert [bodies(queue.take(10)) for _ in range(2)] == [[], []]
     queue.cancel(first)
     queue.requeue(first)
-    assert bodies(queue.take(10)) == [0]
+    assert [bodies(queue.take(10)) for _ in range(2)] == [[1], [0]]
 
 
 def test_send_and_publish_show_the_declared_options():

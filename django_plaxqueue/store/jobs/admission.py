@@ -1,7 +1,7 @@
-"""Admission: using up the notes of parking.py, and unparking the jobs whose wait is over.
+"""Admission: using up the notes of concurrency keys, and passing each free key to its next job.
 
-A concurrency key has one holder at a time: the one unfinished job with that key that is not parked.
-For each noted key that has no holder and no revoked lease, the first due job becomes the holder.
+A key has one holder at a time. For each noted key that has no holder and no revoked lease, the first due
+job becomes the holder. It goes into the claim index, or into its tenant's line.
 """
 
 from contextlib import nullcontext
@@ -9,9 +9,11 @@ from contextlib import nullcontext
 from django.db import IntegrityError
 
 from django_plaxqueue.store.db.database import connection_for, execute, transaction
+from django_plaxqueue.store.jobs import parking
 from django_plaxqueue.store.jobs.parking import Reason, parked_for
 from django_plaxqueue.store.jobs.revoked import TAKEN_KEYS
-from django_plaxqueue.store.statements import HERE, NOW, QUEUE, TRY_SHARE_LOCK, Address
+from django_plaxqueue.store.jobs.transition import assignments
+from django_plaxqueue.store.statements import HERE, NOW, QUEUE, TRY_SHARE_LOCK, Address, first_of_each
 from django_plaxqueue.values.scalars import MAX_BATCH
 
 ROUNDS = 200
@@ -21,12 +23,32 @@ DUE_NOTES = f"FROM plaxqueue_key_check WHERE {HERE} AND due_at <= {NOW} ORDER BY
 # Where a few keys have all the notes there is little to admit, so a round has time to clear more of them.
 _NOTES_TO_CLEAR = f"SELECT {MAX_BATCH} * least(count(*) / greatest(count(DISTINCT key), 1), 10) FROM notes"
 
-# Notes and locked jobs never move, so they are found again by ctid, which needs no index.
-ADMIT = f"""
+_OF_TENANTS = f"{HERE} AND tenant IS NOT NULL"
+_EACH_TENANTS_FIRST = first_of_each("plaxqueue_key_check", _OF_TENANTS, ("tenant",), "due_at")
+_EACH_TENANTS_OLDEST = f"""
+    WITH tenants AS MATERIALIZED (
+        SELECT g0 AS name FROM {_EACH_TENANTS_FIRST} AS each WHERE first <= {NOW} LIMIT {MAX_BATCH}
+    )
+    SELECT note.ctid FROM tenants, LATERAL (
+        SELECT * FROM (
+            -- Compared as rows, which the index by time alone cannot serve.
+            SELECT ctid FROM plaxqueue_key_check
+            WHERE {_OF_TENANTS} AND (tenant, due_at) BETWEEN (name, '-infinity') AND (name, {NOW})
+            ORDER BY tenant, due_at LIMIT (SELECT greatest(%(limit)s::int / count(*), 1) FROM tenants)
+        ) AS own LIMIT {MAX_BATCH}
+    ) AS note"""
+
+
+def _statement(candidates: str, in_sight: str, order: str) -> str:
+    """`candidates` and `in_sight` are queries for notes.
+
+    Notes and locked jobs never move, so a ctid finds them with no index.
+    """
+    return f"""
     WITH notes AS MATERIALIZED (
-        SELECT id, concurrency_key AS key FROM plaxqueue_key_check
-        WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_NOTES} LIMIT {MAX_BATCH})) AND {TRY_SHARE_LOCK}
-        ORDER BY priority DESC, due_at, id LIMIT %(limit)s::int FOR UPDATE SKIP LOCKED
+        SELECT ctid AS place, concurrency_key AS key FROM plaxqueue_key_check
+        WHERE ctid = ANY(ARRAY({candidates})) AND {TRY_SHARE_LOCK}
+        {order} FOR UPDATE SKIP LOCKED
     ),
     heads AS MATERIALIZED (
         SELECT key, (
@@ -37,21 +59,23 @@ ADMIT = f"""
         FROM (SELECT DISTINCT key FROM notes) AS keys
         WHERE (
             SELECT id FROM plaxqueue_job
-            WHERE {HERE} AND concurrency_key = key AND NOT parked AND completed_at IS NULL
+            WHERE {HERE} AND concurrency_key = key AND {parking.HOLDS_KEY}
         ) IS NULL AND key NOT IN (SELECT concurrency_key FROM {TAKEN_KEYS} AND queue = {QUEUE})
     ),
     admitted AS (
-        UPDATE plaxqueue_job SET parked = false WHERE ctid = ANY(ARRAY(
+        UPDATE plaxqueue_job AS job SET {assignments(parking.on_return())} WHERE ctid = ANY(ARRAY(
             SELECT ctid FROM plaxqueue_job
-            WHERE id = ANY(ARRAY(SELECT id FROM heads)) AND parked IS TRUE FOR UPDATE SKIP LOCKED
-        )) RETURNING id
+            WHERE id = ANY(ARRAY(SELECT id FROM heads)) AND ({parked_for(Reason.KEY)}) IS TRUE
+            FOR UPDATE SKIP LOCKED
+        )) RETURNING id, {", ".join(parking.TENANT_NOTE_COLUMNS)}
     ),
+    lined_up AS ({parking.tenant_notes("admitted")}),
     -- A key whose first job is locked keeps its note, in case that transaction rolls back.
     -- Other keys lose all of their notes in sight, or a busy producer would outrun admission.
     used AS (
         DELETE FROM plaxqueue_key_check WHERE ctid = ANY(ARRAY(
             SELECT ctid FROM plaxqueue_key_check
-            WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_NOTES} LIMIT ({_NOTES_TO_CLEAR})))
+            WHERE ctid = ANY(ARRAY({in_sight}))
             AND (concurrency_key IN (
                 SELECT key FROM notes WHERE key NOT IN (
                     SELECT key FROM heads WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM admitted)
@@ -62,20 +86,38 @@ ADMIT = f"""
     SELECT (SELECT count(*) FROM used), (SELECT count(*) FROM admitted)"""
 
 
+ADMIT = _statement(
+    f"SELECT ctid {DUE_NOTES} LIMIT {MAX_BATCH}",
+    f"SELECT ctid {DUE_NOTES} LIMIT ({_NOTES_TO_CLEAR})",
+    "ORDER BY priority DESC, due_at, id LIMIT %(limit)s::int",
+)
+ADMIT_FOR_EACH_TENANT = _statement(_EACH_TENANTS_OLDEST, "SELECT place FROM notes", "")
+
+
 def admit(address: Address, enough: int | None = None, rounds: int = ROUNDS) -> bool:
     """Give free keys their next holder: all of them, or only `enough`. Return whether notes may be left.
 
     What is admitted inside a transaction stays locked until it ends, so take no more than needed.
     """
     limit = enough or MAX_BATCH
-    own = connection_for(address.using).get_autocommit()
     # Bounded, since producers could keep it busy for ever. The next claim goes on with what is left.
     for _ in range(rounds):
-        try:
-            with nullcontext() if own else transaction(address.using):
-                [(used, admitted)] = execute(address.using, ADMIT, address.params(limit=limit))
-        except IntegrityError:
-            continue  # Someone else gave one of these keys a holder at the same moment.
-        if used < limit or (enough and (limit := limit - admitted) <= 0):
+        if (counts := _run(address, ADMIT, limit)) is None:
+            continue
+        used, admitted = counts
+        if used < limit:
             return False
-    return True
+        if enough and (limit := limit - admitted) <= 0:
+            break
+    # The oldest notes may all be one tenant's.
+    _run(address, ADMIT_FOR_EACH_TENANT, enough or MAX_BATCH)
+    return limit > 0
+
+
+def _run(address: Address, sql: str, limit: int) -> tuple[int, ...] | None:
+    """How many notes it used and how many jobs it admitted."""
+    try:
+        with nullcontext() if connection_for(address.using).get_autocommit() else transaction(address.using):
+            return execute(address.using, sql, address.params(limit=limit))[0]
+    except IntegrityError:
+        return None  # Someone else gave one of these keys a holder at the same moment.

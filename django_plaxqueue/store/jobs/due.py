@@ -14,6 +14,7 @@ _READY = first_of_each(
 _LEASED = first_of_each("plaxqueue_job", "status = 'leased'", _QUEUE, "lease_until")
 _KEYS = first_of_each("plaxqueue_key_check", "true", _QUEUE, "due_at")
 _WAITS = first_of_each("plaxqueue_wait_check", "true", _QUEUE, "due_at")
+_TURNS = first_of_each("plaxqueue_turn", "true", (*_QUEUE, "is_task", "priority"), "due_at")
 _DEFAULT = f"CASE WHEN lane.primitive_id = '{DEFAULT_PRIMITIVE}' THEN '{DEFAULT_NAME}' END"
 
 LANES = f"""
@@ -25,6 +26,7 @@ LANES = f"""
         (paused OR held AND held_until IS NULL) IS TRUE
     FROM (
         SELECT g1, g2, g3, min(first) FROM {_READY} AS ready GROUP BY 1, 2, 3
+        UNION ALL SELECT g0, g1, g2, min(first) FROM {_TURNS} AS turns GROUP BY 1, 2, 3
         UNION ALL SELECT g0, g1, NULL, first FROM {_LEASED} AS leased
         UNION ALL SELECT g0, g1, NULL, first FROM {_KEYS} AS keys
         UNION ALL SELECT g0, g1, NULL, first FROM {_WAITS} AS waits
