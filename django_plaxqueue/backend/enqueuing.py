@@ -21,6 +21,7 @@ from django_plaxqueue.backend.framework import (
     signals,
     task_backends,
 )
+from django_plaxqueue.backend.listeners import hears_enqueues
 from django_plaxqueue.backend.options import ConfiguredBackend, options_of
 from django_plaxqueue.backend.running import Tasks
 from django_plaxqueue.client.queue import Queue
@@ -86,12 +87,13 @@ class PlaxQueueBackend(ConfiguredBackend):
                 if len(calls) > 1:
                     error.add_note(f"In entry {len(rows)} of the batch.")
                 raise
-            rows.append(row | fields | {"result_secret": result_ids.new_secret()})
+            row.update(fields, result_secret=result_ids.new_secret())
+            rows.append(row)
         sent = queue.send_rows(rows)
         holders = {
             record.id: self._to_result(record) for record in self._read([id for id, old in sent if old])
         }
-        found = []
+        found, is_heard = [], hears_enqueues()
         for row, (id, duplicate) in zip(rows, sent, strict=True):
             result = holders.get(id) if duplicate else None
             if result is None:
@@ -99,7 +101,7 @@ class PlaxQueueBackend(ConfiguredBackend):
                 enqueued_at = scalars.site_time(row["created_at"]) if "created_at" in row else timezone.now()
                 result_id = result_ids.join(id, None if duplicate else row["result_secret"])
                 result = results.ready(task, result_id, json.loads(row["body"]), enqueued_at)
-            if not duplicate:
+            if is_heard and not duplicate:
                 signals.task_enqueued.send(type(self), task_result=result)
             found.append(result)
         return found

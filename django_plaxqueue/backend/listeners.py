@@ -1,4 +1,4 @@
-"""Whether anything listens to task_started and task_finished.
+"""Whether anything listens to the framework's signals.
 
 Building a TaskResult and sending both signals takes three times as long as all the rest of a quick task,
 so the worker skips them when nothing would come of it. Django and logging have no documented way to ask:
@@ -31,6 +31,12 @@ def _signal_with(receiver: Callable[..., object]) -> Signal:
 
 # The signals with only the framework's receivers, which log. Any difference counts as a listener.
 _STARTED, _FINISHED = _signal_with(signals.log_task_started), _signal_with(signals.log_task_finished)
+_ENQUEUED = _signal_with(signals.log_task_enqueued)
+
+
+def hears_enqueues() -> bool:
+    """Whether task_enqueued would reach a site's receiver, or the framework's DEBUG log."""
+    return signals.task_enqueued.receivers != _ENQUEUED.receivers or _logger.isEnabledFor(logging.DEBUG)
 
 
 def hears_runs() -> bool:

@@ -37,7 +37,7 @@ def update(frozen: T, **changes: Any) -> T:
 
 def ready(task: AnyTask, id: str, body: dict[str, Any], enqueued_at: datetime) -> AnyResult:
     """The result of a job that has not run."""
-    return TaskResult(
+    result: AnyResult = TaskResult(
         task=task,
         id=id,
         status=TaskResultStatus.READY,
@@ -45,12 +45,14 @@ def ready(task: AnyTask, id: str, body: dict[str, Any], enqueued_at: datetime) -
         started_at=None,
         last_attempted_at=None,
         finished_at=None,
-        args=body.get("args", []),
-        kwargs=body.get("kwargs", {}),
+        args=[],
+        kwargs={},
         backend=task.backend,
         errors=[],
         worker_ids=[],
     )
+    # Passed to the constructor, they would be checked and copied, although they were just read from JSON.
+    return update(result, args=body.get("args", []), kwargs=body.get("kwargs", {}))
 
 
 def to_body(task: AnyTask, args: Any, kwargs: Any) -> dict[str, Any]:

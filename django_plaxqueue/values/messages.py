@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import datetime
+from itertools import compress
+from operator import attrgetter, is_not
 from typing import Any, Literal, TypeAlias
 
 from django_plaxqueue.errors import InvalidArgument
@@ -185,15 +187,20 @@ ALTERNATIVES = tuple(
     for group in dict.fromkeys(option.group for option in OPTIONS.values() if option.group)
 )
 
-_SCALARS = [(name, option.default) for name, option in OPTIONS.items() if option.kind != "object"]
+_SCALARS = tuple(name for name, option in OPTIONS.items() if option.kind != "object")
+_DEFAULTS = tuple(OPTIONS[name].default for name in _SCALARS)
+_scalars_of = attrgetter(*_SCALARS)
 
 
 def options(message: Message) -> dict[str, Any]:
     """The checked options that differ from the defaults, by name. Body and meta are left out."""
+    values = _scalars_of(message)
+    # Most entries of a batch set none. The types are compared too, since False == 0.
+    if values == _DEFAULTS and type(message.priority) is type(message.max_attempts) is int:
+        return {}
     found: dict[str, Any] = {}
-    for name, default in _SCALARS:
-        if (value := getattr(message, name)) is not default:
-            found[name] = OPTIONS[name].check(value)
+    for name, value in compress(zip(_SCALARS, values, strict=True), map(is_not, values, _DEFAULTS)):
+        found[name] = OPTIONS[name].check(value)
     if len(found) > 1:
         refuse_alternatives(found)
         expires = found.get("expires")

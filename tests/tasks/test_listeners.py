@@ -79,3 +79,11 @@ def test_nothing_listens_on_a_site_with_djangos_default_logging(site_env):
         "assert not hears_runs()"
     )
     run_in_site(code, site_env)
+
+
+@pytest.mark.parametrize("level", [logging.DEBUG, logging.INFO])
+def test_an_enqueue_is_logged_where_the_framework_would_log_it(level, log):
+    log.setLevel(level)
+    signals.logger.setLevel(level)
+    echo.enqueue()
+    assert len(log.records) == (level == logging.DEBUG)
