@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
-from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -61,11 +60,14 @@ def converter(
     namespace = getattr(inspect.unwrap(function), "__globals__", {})
     # Resolving runs the site's code, so it can raise anything. Such an annotation counts as none, and so
     # does one that msgspec could not read back, such as `UUID | str`.
-    with suppress(Exception):
+    try:
         # One at a time, so that a name that cannot be resolved affects no other parameter.
         resolved = get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), namespace)["it"]
         if _needs_converting(resolved):
             return Converter(resolved | None if optional else resolved, what)
+    except Exception as error:
+        if isinstance(error, ImportError) and error.name == "msgspec":
+            raise  # Or the task would quietly be given text.
     return None
 
 

@@ -15,6 +15,7 @@ from django_plaxqueue import drain, enqueue_many, get_queue
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.models import Job
 from django_plaxqueue.values import typed as conversion
+from django_plaxqueue.values.typed import converter
 from tests.tasks import typed
 from tests.tasks.declared import calls, echo, flaky, run
 from tests.tasks.site import run_in_site
@@ -181,3 +182,9 @@ typed.returns.enqueue(None)
 assert "msgspec" in sys.modules
 """
     run_in_site(code, site_env)
+
+
+def test_a_missing_converter_is_not_taken_for_a_missing_annotation(monkeypatch):
+    monkeypatch.setitem(sys.modules, "msgspec", None)
+    with pytest.raises(ImportError, match="msgspec"):
+        converter(print, UUID, "It")
