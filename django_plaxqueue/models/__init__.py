@@ -19,6 +19,9 @@ from django_plaxqueue.models.snapshot import SnapshotJob as SnapshotJob
 from django_plaxqueue.models.step import SnapshotStep as SnapshotStep
 from django_plaxqueue.models.step import Step as Step
 from django_plaxqueue.models.subscription import Subscription as Subscription
+from django_plaxqueue.models.tenants import TenantRate as TenantRate
+from django_plaxqueue.models.tenants import TenantState as TenantState
+from django_plaxqueue.models.tenants import Turn as Turn
 from django_plaxqueue.models.token import Token as Token
 from django_plaxqueue.models.wait_check import WaitCheck as WaitCheck
 from django_plaxqueue.models.worker import Worker as Worker

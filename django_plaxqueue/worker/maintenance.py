@@ -7,7 +7,7 @@ from time import monotonic
 
 from django_plaxqueue import conf
 from django_plaxqueue.client import schedules
-from django_plaxqueue.store.jobs import retention
+from django_plaxqueue.store.jobs import retention, tenant_usage
 from django_plaxqueue.store.queries import rollups
 from django_plaxqueue.worker.connection import Unreachable, WorkerConnection
 from django_plaxqueue.worker.follow_ups import FollowUps
@@ -28,6 +28,7 @@ def upkeep(using: str) -> Iterator[None]:
     yield
     yield from retention.expire(using, conf.settings().retention)
     yield from retention.remove_orphans(using)
+    yield from tenant_usage.forget(using)
 
 
 class Maintenance:

@@ -17,6 +17,7 @@ _RUN_AT = "least(excluded.run_at, job.debounce_until)"
 # A job that is put off gives up its concurrency key. One that is due keeps it, or a steady stream of sends
 # could park it again each time before a claim came.
 _PUT_OFF = f"{_RUN_AT} > {NOW}"
+_REPLACED = "(SELECT * FROM changed WHERE replaced) AS replaced_jobs"
 _REPLACE = {
     "body": "excluded.body",
     "meta": "excluded.meta",
@@ -47,6 +48,6 @@ def statement(values: Mapping[str, str], source: str, now: str) -> str:
         after=(
             f"sent AS ({audit('send', 'changed WHERE NOT replaced')})",
             f"debounced AS ({audit('debounce', 'changed WHERE replaced')})",
-            f"made_way AS ({parking.notes('(SELECT * FROM changed WHERE replaced) AS replaced_jobs')})",
+            f"made_way AS ({parking.notes(_REPLACED, tenant='tenant')})",
         ),
     ).select(f"SELECT debounce_key, task, id, replaced, {NOW} FROM changed")

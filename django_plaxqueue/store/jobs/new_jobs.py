@@ -77,11 +77,12 @@ def insert(
     if task := values.get("task"):
         values["is_task"] = f"{task} IS NOT NULL"
         values["result_secret"] = f"coalesce({values.get('result_secret', 'NULL')}, {fresh_secret(task)})"
-    if key := values.get("concurrency_key"):
-        values |= parking.on_entry(key)
+    key, tenant = values.get("concurrency_key"), values.get("tenant")
+    if key or tenant:
+        values |= parking.on_entry(key or "NULL", tenant or "NULL")
     change = f"""
         INSERT INTO plaxqueue_job AS job ({", ".join(values)}) SELECT {", ".join(values.values())} {source}"""
-    return Transition(change, ABSENT, READY, action, notes="parked" in values, **more)
+    return Transition(change, ABSENT, READY, action, notes=bool(key), tenants=bool(tenant), **more)
 
 
 def _debounced(values: Mapping[str, str], max_delay: str, now: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import execute
+from django_plaxqueue.store.jobs import parking
 from django_plaxqueue.store.jobs.deaths import announce
 from django_plaxqueue.store.jobs.revoked import free_keys
 from django_plaxqueue.store.jobs.transition import (
@@ -18,6 +19,7 @@ from django_plaxqueue.store.jobs.transition import (
     UNLEASE,
     Sample,
     Transition,
+    assignments,
     columns,
 )
 from django_plaxqueue.store.statements import (
@@ -87,9 +89,10 @@ def _keep_error(more: str = "") -> str:
 _ERROR = ("error", "error_type")
 _SPENT = "job.attempts >= job.max_attempts"
 _READY_OR_DEAD = f"""status = CASE WHEN {_SPENT} THEN 'dead' ELSE 'ready' END,
-    completed_at = CASE WHEN {_SPENT} THEN {NOW} END"""
+    completed_at = CASE WHEN {_SPENT} THEN {NOW} END,
+    {assignments(parking.on_return(f"CASE WHEN ({_SPENT}) IS NOT TRUE THEN job.tenant END"))}"""
 _BACKOFF = "least(2 ^ least(job.attempts, 12), 3600)"
-_UNCHARGED = "status = 'ready', attempts = job.attempts - 1"
+_UNCHARGED = f"status = 'ready', attempts = job.attempts - 1, {assignments(parking.on_return())}"
 _SUCCESS = Sample("'done'", "wait", "run")
 
 _RULES: dict[Action, _Rule] = {

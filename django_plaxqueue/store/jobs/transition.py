@@ -47,6 +47,8 @@ class Transition:
     after: tuple[str, ...] = ()
     #: False where the caller knows that no job can be waiting because of these.
     notes: bool = True
+    #: False where the caller knows that none of the jobs joins a tenant's line.
+    tenants: bool = True
     #: Whether the jobs lie in several queues, and not just in that of the statement's parameters.
     many_queues: bool = False
     #: Whether the audit entry takes the parameter `detail`.
@@ -89,12 +91,15 @@ class Transition:
             columns.append("task")
             effects.append(_sample(self.sample))
         if self.notes and self._ends_jobs:
-            columns += parking.NOTE_COLUMNS
-            effects.append(parking.notes("changed", many_queues=self.many_queues))
+            columns += [*parking.NOTE_COLUMNS, "tenant"]
+            effects.append(parking.notes("changed", many_queues=self.many_queues, tenant="tenant"))
         if self.notes and self._may_park:
-            columns += [*parking.NOTE_COLUMNS, "parked", "run_at"]
+            columns += [*parking.NOTE_COLUMNS, "tenant", "parked", "run_at"]
             parked = "(SELECT * FROM changed WHERE parked) AS parked_jobs"
-            effects.append(parking.notes(parked, "run_at", many_queues=self.many_queues))
+            effects.append(parking.notes(parked, "run_at", many_queues=self.many_queues, tenant="tenant"))
+        if self.tenants and "ready" in self.becomes:
+            columns += parking.TENANT_NOTE_COLUMNS
+            effects.append(parking.tenant_notes("changed", many_queues=self.many_queues))
         if self._kills_jobs:
             columns += on_dead.JOB_COLUMNS
             effects.append(on_dead.record("changed"))
