@@ -1,7 +1,7 @@
 """The backend that TASKS names."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -11,6 +11,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 
+from django_plaxqueue import conf
 from django_plaxqueue.backend import registry, results
 from django_plaxqueue.backend.calling import caller_for
 from django_plaxqueue.backend.framework import (
@@ -24,11 +25,13 @@ from django_plaxqueue.backend.framework import (
 from django_plaxqueue.backend.listeners import hears_enqueues
 from django_plaxqueue.backend.options import ConfiguredBackend, options_of
 from django_plaxqueue.backend.running import Tasks
+from django_plaxqueue.client import sending
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import InvalidArgument, NotFound, PlaxQueueError
+from django_plaxqueue.store.jobs.insert import Row, Sent
 from django_plaxqueue.store.queries import read
 from django_plaxqueue.task_tools import Call, TaskOptions
-from django_plaxqueue.values import job_options, result_ids, scalars
+from django_plaxqueue.values import bodies, job_options, result_ids, scalars
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
 from django_plaxqueue.values.records import Record
 
@@ -77,34 +80,55 @@ class PlaxQueueBackend(ConfiguredBackend):
 
     def enqueue_calls(self, task: AnyTask, calls: Sequence[Call]) -> list[AnyResult]:
         """Enqueue all of the calls or none. A duplicate gets the result of the job that has its key."""
-        task, options = self._accept(task)
-        queue, fields = Queue(self.locator, task.queue_name), _fields(task, options)
+        task, to_row = self.row_maker(task)
         rows: list[dict[str, Any]] = []
         for args, kwargs in calls:
             try:
-                row = queue.to_row(_message(task, options, args, kwargs, job_options.current()))
+                row = to_row(args, kwargs)
             except (PlaxQueueError, TypeError, ValueError) as error:
                 if len(calls) > 1:
                     error.add_note(f"In entry {len(rows)} of the batch.")
                 raise
-            row.update(fields, result_secret=result_ids.new_secret())
+            row["result_secret"] = result_ids.new_secret()
             rows.append(row)
-        sent = queue.send_rows(rows)
+        sent = Queue(self.locator, task.queue_name).send_rows(rows)
         holders = {
             record.id: self._to_result(record) for record in self._read([id for id, old in sent if old])
         }
-        found, is_heard = [], hears_enqueues()
-        for row, (id, duplicate) in zip(rows, sent, strict=True):
-            result = holders.get(id) if duplicate else None
-            if result is None:
-                # Under capture(), or where the key's holder is no task, there is no stored time.
-                enqueued_at = scalars.site_time(row["created_at"]) if "created_at" in row else timezone.now()
-                result_id = result_ids.join(id, None if duplicate else row["result_secret"])
-                result = results.ready(task, result_id, json.loads(row["body"]), enqueued_at)
-            if is_heard and not duplicate:
-                signals.task_enqueued.send(type(self), task_result=result)
-            found.append(result)
-        return found
+        is_heard = hears_enqueues()
+        return [
+            (each.duplicate and holders.get(each.id)) or self.enqueued(task, row, each, is_heard=is_heard)
+            for row, each in zip(rows, sent, strict=True)
+        ]
+
+    def row_maker(self, task: AnyTask) -> tuple[AnyTask, Callable[[Any, Any], Row]]:
+        """The checked task, and a function from its arguments to a new job, for use in this block."""
+        task, options = self._accept(task)
+        caller, blocks, settings = caller_for(task), job_options.current(), conf.settings()
+        same: Row | None = None
+
+        def make(args: Any, kwargs: Any) -> Row:
+            nonlocal same
+            if same:
+                body = results.to_body(task, *caller.encode_arguments(args, kwargs))
+                return same | {"body": bodies.encode(body, settings.max_body_bytes)}
+            message = job_options.apply(_message(task, options, args, kwargs, blocks))
+            row = sending.to_row(message) | _fields(task, options)
+            # With no key functions and no middleware, the rows differ only in their bodies.
+            same = None if options.keys or settings.middleware else dict(row)
+            return row
+
+        return task, make
+
+    def enqueued(self, task: AnyTask, row: Row, sent: Sent, *, is_heard: bool) -> AnyResult:
+        """The result of a row that was sent. Any listener is told of it, unless it was a duplicate."""
+        # Under capture(), or where the key's holder is no task, there is no stored time.
+        enqueued_at = scalars.site_time(row["created_at"]) if "created_at" in row else timezone.now()
+        result_id = result_ids.join(sent.id, None if sent.duplicate else row["result_secret"])
+        result = results.ready(task, result_id, json.loads(row["body"]), enqueued_at)
+        if is_heard and not sent.duplicate:
+            signals.task_enqueued.send(type(self), task_result=result)
+        return result
 
     def get_result(self, result_id: str) -> AnyResult:
         try:

@@ -16,7 +16,6 @@ from django_plaxqueue.client.settling import describe
 from django_plaxqueue.signals import job_dead
 from django_plaxqueue.values.records import Record
 from django_plaxqueue.worker.completer import was_reported
-from django_plaxqueue.worker.failures import action_after
 from django_plaxqueue.worker.handlers import Handler
 from django_plaxqueue.worker.job import RunningJob
 
@@ -108,9 +107,7 @@ class Runner:
         """Mark the result failed if this error is its last, and can be signalled from here."""
         attempt = job.this_attempt
         # A receiver's writes would roll back with an atomic task's, and a cancel is reported by its sender.
-        if self.handler.atomic or attempt.settled or attempt.revoked or isinstance(error, CancelledError):
-            return False
-        if action_after(attempt.route.address.using, self.handler, attempt.row, error) != "dead_letter":
+        if self.handler.atomic or isinstance(error, CancelledError) or not attempt.dies_of(error):
             return False
         described = describe(error)
         result.errors.append(results.to_error(described["error_type"], described["error"]))

@@ -11,7 +11,7 @@ class Migration(migrations.Migration):
     atomic = False
 
     dependencies = [
-        ("django_plaxqueue", "0002_leases_and_schedules"),
+        ("django_plaxqueue", "0003_tenants"),
     ]
 
     operations = [

@@ -9,8 +9,8 @@ class StepFields(Table):
     """What a snapshot or a fork copies of a step."""
 
     job_id = models.BigIntegerField()
-    #: "step" for the step itself. The other parts hold what it reads: "event" is a payload, "results" and
-    #: "failures" are pages of its children's outcomes, and "removed" has the id of a child that is gone.
+    #: "step" for the step itself. The other parts hold what it reads: "event" is a payload, "results"
+    #: is a page of its children's outcomes, and "removed" has the id of a child that is gone.
     part = models.TextField(db_default="step")
     name = models.TextField()
     #: The number of a page, or the position of a removed child.

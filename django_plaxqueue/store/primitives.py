@@ -116,8 +116,10 @@ def delete(address: Address, wait: float) -> None:
     with locked(address, exclusive=wait):
         info = by_id(address.using, address.primitive)
         count = remove_jobs(address)
+        in_snapshots = f"snapshot_id IN (SELECT id FROM plaxqueue_snapshot WHERE {MINE})"
         for rows in (
-            f"plaxqueue_snapshot_job WHERE snapshot_id IN (SELECT id FROM plaxqueue_snapshot WHERE {MINE})",
+            f"plaxqueue_snapshot_job WHERE {in_snapshots}",
+            f"plaxqueue_snapshot_step WHERE {in_snapshots}",
             *(f"{table} WHERE {MINE}" for table in _other_tables()),
             f"plaxqueue_primitive WHERE id = {PRIMITIVE}",
         ):
@@ -149,7 +151,10 @@ def remove_jobs(address: Address, only: str = "true") -> int:
         UNFINISHED | FINISHED,
         ABSENT,
         action=None,
-        after=(f"notes AS (DELETE FROM plaxqueue_key_check WHERE {MINE})",),
+        after=(
+            f"notes AS (DELETE FROM plaxqueue_key_check WHERE {MINE})",
+            f"turns AS (DELETE FROM plaxqueue_turn WHERE {MINE})",
+        ),
         notes=False,
         many_queues=True,
     ).select("SELECT count(*) FROM changed")

@@ -8,7 +8,7 @@ from django_plaxqueue.errors import AlreadyExists, NotFound
 from django_plaxqueue.store import primitives
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import execute, models, table, transaction
-from django_plaxqueue.store.jobs import new_jobs, parking, revoked
+from django_plaxqueue.store.jobs import new_jobs, on_dead, parking, revoked, waking
 from django_plaxqueue.store.jobs.insert import HOLDERS
 from django_plaxqueue.store.jobs.transition import (
     ABSENT,
@@ -18,10 +18,12 @@ from django_plaxqueue.store.jobs.transition import (
     UNLEASE,
     Transition,
     assignments,
+    columns,
 )
 from django_plaxqueue.store.primitives import MINE, PrimitiveInfo, locked, owns_job, record
 from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import LOCK_KEY, NOW, PRIMITIVE, Address, array, audited
+from django_plaxqueue.store.workflows import copies
 from django_plaxqueue.values.scalars import site_time
 
 
@@ -42,6 +44,12 @@ class RestorePreview:
     dropped: int
     #: Jobs that have since finished or been removed, and will be ready again.
     rerun: int
+    #: Those of the dropped jobs that have not finished.
+    dropped_unfinished: int
+    #: Jobs that had finished, and have since been replayed or removed. They go back to that end.
+    reverted: int
+    #: Jobs whose body has been changed since.
+    rewritten: int
 
 
 #: The columns that differ in a copy. A leased job is ready there, with at least one attempt left.
@@ -49,8 +57,16 @@ _CHANGED = {
     "primitive_id": PRIMITIVE,
     "status": "CASE WHEN status = 'leased' THEN 'ready' ELSE status END",
     "attempts": "CASE WHEN status = 'leased' THEN least(attempts, max_attempts - 1) ELSE attempts END",
+    **{
+        column: f"CASE WHEN status = 'leased' THEN {value} ELSE {column} END"
+        for column, value in parking.on_return("tenant").items()
+    },
 }
 _IN_SNAPSHOT = "plaxqueue_snapshot_job WHERE snapshot_id = %(snapshot)s"
+_PENDING_DEATHS = f"{MINE} AND snapshot_id IS NULL"
+_SAVED_DEATHS = "snapshot_id = %(snapshot)s"
+_RESTORE_DEATHS = f"""
+    WITH undone AS (DELETE FROM plaxqueue_death WHERE {_PENDING_DEATHS}) {on_dead.copy(_SAVED_DEATHS)}"""
 _PRESENT = "plaxqueue.present_jobs"
 
 ADD = f"""
@@ -67,13 +83,15 @@ REVOKE_RUNNING = f"WITH {', '.join(revoked.revoke(_RUNNING))} SELECT"
 WAIT_FOR_REVOKED = f"""
     WITH taken AS (SELECT * FROM {revoked.TAKEN_KEYS}), notes AS ({revoked.notes("taken")}),
     parked AS (
-        UPDATE plaxqueue_job AS job SET parked = true, run_at = least(job.run_at, (
+        UPDATE plaxqueue_job AS job SET parked = true, parked_for = NULL, waiting_for = NULL,
+        run_at = least({waking.RUN_AT}, (
             SELECT min(run_at) - interval '1 microsecond' FROM plaxqueue_job
-            WHERE {MINE} AND queue = job.queue AND concurrency_key = job.concurrency_key AND parked
+            WHERE {MINE} AND queue = job.queue AND concurrency_key = job.concurrency_key
+                AND {parking.parked_for(parking.Reason.KEY)}
         )) FROM taken
         WHERE (job.concurrency_key, job.primitive_id, job.queue)
                 = (taken.concurrency_key, taken.primitive_id, taken.queue)
-            AND NOT job.parked AND job.completed_at IS NULL
+            AND {parking.HOLDS_KEY}
         RETURNING job.*
     ) {revoked.notes("parked", "run_at")}"""
 
@@ -85,7 +103,9 @@ def take(address: Address, name: str | None) -> SnapshotInfo:
             raise AlreadyExists(f"There is already a snapshot {name!r}. Delete it, or choose another name.")
         copy = _copy("plaxqueue_snapshot_job", snapshot_id="%(snapshot)s", job_id="id")
         sql = f"""
-            WITH changed AS ({copy} FROM plaxqueue_job WHERE {owns_job(address)} RETURNING 1)
+            WITH changed AS ({copy} FROM plaxqueue_job WHERE {owns_job(address)} RETURNING job_id),
+            steps AS ({copies.to_snapshot("SELECT job_id FROM changed")}),
+            deaths AS ({on_dead.copy(_PENDING_DEATHS, "%(snapshot)s")})
             UPDATE plaxqueue_snapshot SET job_count = (SELECT count(*) FROM changed), created_at = {NOW}
             WHERE id = %(snapshot)s RETURNING job_count, created_at"""
         [(count, created_at)] = execute(address.using, sql, address.params(snapshot=added[0][0]))
@@ -103,18 +123,21 @@ def delete(address: Address, name: str) -> None:
         params = address.entry("delete_snapshot", snapshot=name) | {"name": name}
         if not (removed := execute(address.using, REMOVE, params)):
             raise _missing(name)
-        execute(address.using, f"DELETE FROM {_IN_SNAPSHOT}", {"snapshot": removed[0][0]})
+        for rows in (_IN_SNAPSHOT, copies.IN_SNAPSHOT, f"plaxqueue_death WHERE {_SAVED_DEATHS}"):
+            execute(address.using, f"DELETE FROM {rows}", {"snapshot": removed[0][0]})
 
 
 def preview(address: Address, name: str) -> RestorePreview:
+    state = "status, completed_at, sha256(convert_to(body::text, 'UTF8')) AS body"
     sql = f"""
         SELECT count(job_id), count(*) FILTER (WHERE job_id IS NULL),
-            count(*) FILTER (WHERE was_ready AND unfinished IS NOT TRUE)
-        FROM (SELECT job_id, status = 'ready' AS was_ready FROM {_IN_SNAPSHOT}) AS earlier
-        FULL JOIN (
-            SELECT id, status IN ('ready', 'leased') AS unfinished
-            FROM plaxqueue_job WHERE {owns_job(address)}
-        ) AS present ON id = job_id"""
+            count(*) FILTER (WHERE earlier.status = 'ready' AND (id IS NULL OR now.completed_at IS NOT NULL)),
+            count(*) FILTER (WHERE job_id IS NULL AND now.completed_at IS NULL),
+            count(*) FILTER (WHERE earlier.status <> 'ready'
+                AND (now.status, now.completed_at) IS DISTINCT FROM (earlier.status, earlier.completed_at)),
+            count(*) FILTER (WHERE now.body <> earlier.body)
+        FROM (SELECT job_id, {state} FROM {_IN_SNAPSHOT}) AS earlier
+        FULL JOIN (SELECT id, {state} FROM plaxqueue_job WHERE {owns_job(address)}) AS now ON id = job_id"""
     return RestorePreview(*execute(address.using, sql, {"snapshot": _find(address, name)})[0])
 
 
@@ -133,7 +156,9 @@ def restore(address: Address, name: str, wait: float) -> int:
             )
             copy = f"{_copy('plaxqueue_job AS job', id='job_id')} FROM {_IN_SNAPSHOT}"
             count = _add_jobs(address, copy, snapshot=snapshot)
-            execute(address.using, WAIT_FOR_REVOKED, address.params())
+            waits = copies.renew_notes(owns_job(address))
+            for sql in (_RESTORE_DEATHS, copies.from_snapshot(), WAIT_FOR_REVOKED, waits):
+                execute(address.using, sql, address.params(snapshot=snapshot))
             record(address, "restore", snapshot=name, count=count, replaced=replaced)
     return count
 
@@ -169,7 +194,8 @@ def _remove_noted(address: Address, snapshot: int, earlier: list[int]) -> int:
         execute(address.using, sql, address.params(snapshot=snapshot))
     requeue = f"""
         UPDATE plaxqueue_job AS job SET {UNLEASE}, status = 'ready', attempts = {_CHANGED["attempts"]},
-            {assignments(parking.on_entry("concurrency_key"))}
+            waiting_for = NULL, run_at = {waking.RUN_AT},
+            {assignments(parking.on_entry("concurrency_key", "tenant"))}
         WHERE ({owns_job(address)}) AND completed_at IS NULL"""
     _add_jobs(address, requeue, UNFINISHED, READY)
     return removed
@@ -180,8 +206,17 @@ def fork(address: Address, group: str, name: str) -> PrimitiveInfo:
         made = primitives.create(address.using, group, name)
         target = Address(address.using, made.id)
         # Ids break ties in the order of delivery, and are drawn after the sort.
-        copy = _copy("plaxqueue_job AS job", result_secret=new_jobs.fresh_secret("task"))
-        count = _add_jobs(target, f"{copy} FROM plaxqueue_job WHERE {owns_job(address)} ORDER BY id")
+        copy = _copy(
+            "plaxqueue_job AS job",
+            result_secret=new_jobs.fresh_secret("task"),
+            copied_from="id",
+            gather_id=copies.FORKED_GATHER,
+        )
+        deaths = on_dead.copy(f"primitive_id = '{address.primitive}' AND snapshot_id IS NULL")
+        steps = copies.to_fork("changed")
+        jobs = f"{copy} FROM plaxqueue_job WHERE {owns_job(address)} ORDER BY id"
+        count = _add_jobs(target, jobs, after=(f"deaths AS ({deaths})", f"steps AS ({steps})"))
+        execute(address.using, copies.renew_notes(owns_job(target)), target.params())
         record(target, "fork", source=address.primitive, count=count)
     return made
 
@@ -198,11 +233,12 @@ def _add_jobs(
     was: Set[str] = ABSENT,
     becomes: Set[str] = READY | FINISHED,
     snapshot: int | None = None,
+    after: tuple[str, ...] = (),
 ) -> int:
     """Insert or update jobs anywhere in the primitive. The caller writes the audit entry."""
-    sql = Transition(change, was, becomes, action=None, many_queues=True).select(
-        "SELECT count(*) FROM changed"
-    )
+    sql = Transition(
+        change, was, becomes, action=None, returning=columns("copied_from"), after=after, many_queues=True
+    ).select("SELECT count(*) FROM changed")
     [(count,)] = execute(address.using, sql, address.params(snapshot=snapshot))
     notify.wake(address)
     return int(count)

@@ -3,30 +3,32 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from time import monotonic
 from types import FrameType
 from typing import Any
 
-from asgiref.sync import async_to_sync
+from asgiref.sync import async_to_sync, sync_to_async
 
 from django_plaxqueue.client.settling import encode_result
 from django_plaxqueue.store.jobs.claim import AT
 from django_plaxqueue.store.jobs.settle import Outcome
+from django_plaxqueue.values import tenants
 from django_plaxqueue.values.records import UNKNOWN_TASK
 from django_plaxqueue.values.scalars import storable
 from django_plaxqueue.worker import middleware, reporting, timeouts
 from django_plaxqueue.worker.atomic import RolledBack, run_atomically
 from django_plaxqueue.worker.attempt import Attempt, Run
-from django_plaxqueue.worker.failures import failure, timed_out
+from django_plaxqueue.worker.failures import failure, is_suspension, timed_out
 from django_plaxqueue.worker.handler_connections import HandlerConnections
 from django_plaxqueue.worker.handlers import Handler, TaskSource
-from django_plaxqueue.worker.job import RunningJob, running
+from django_plaxqueue.worker.job import RunningJob, running, runs_alone
 from django_plaxqueue.worker.progress import ProgressWriter
 
 #: How long a task that this worker does not know stays out of its way.
 UNKNOWN_DELAY = 10.0
 _OWN_MODULES = ("django_plaxqueue.worker.", "django_plaxqueue.backend.")
+_TENANT = AT["tenant"]
 
 
 class Executor:
@@ -59,6 +61,7 @@ class Executor:
     ) -> None:
         """Run a handler of either kind in the calling thread, with its timeout if that can be raised."""
         handler = run[0].handler
+        runs_alone.set(True)
         if handler.is_async:
             async_to_sync(self.run_async)(run)
             try:
@@ -81,6 +84,8 @@ class Executor:
                 if handler.codec and not (run := self._decoded(jobs)):
                     return
                 running.set(jobs[0])
+                if run[0].row[_TENANT] != tenants.inherited.get() or handler.batch:
+                    tenants.inherited.set(_tenant(run))
                 if handler.atomic or time_limit or self._around:
                     result = self._call_wrapped(run, jobs, time_limit)
                 else:
@@ -91,6 +96,8 @@ class Executor:
             for attempt in run:
                 attempt.give_back()
         except BaseException as error:
+            if jobs and jobs[0].workflow:
+                jobs[0].workflow.failed()
             self._fail(run, error, started)
         else:
             if not handler.atomic:
@@ -105,6 +112,9 @@ class Executor:
         if handler.codec and not (run := self._decoded(jobs)):
             return
         argument, previous = list(jobs) if handler.batch else jobs[0], running.set(jobs[0])
+        inherited = None
+        if run[0].row[_TENANT] != tenants.inherited.get() or handler.batch:
+            inherited = tenants.inherited.set(_tenant(run))
         try:
             if handler.timeout or self._around:
                 with self._middleware(jobs[0]):
@@ -114,11 +124,16 @@ class Executor:
         except BaseException as error:
             if on_stop and (run[0].revoked or run[0].has_timed_out(monotonic())):
                 await on_stop(jobs[0])
+            if jobs[0].workflow and jobs[0].workflow.places:
+                with suppress(asyncio.CancelledError, TimeoutError):
+                    await sync_to_async(jobs[0].workflow.failed)()
             self._fail(run, error, started)
         else:
             _succeed(run, result, started)
         finally:
             running.reset(previous)
+            if inherited:
+                tenants.inherited.reset(inherited)
 
     def _start(self, run: Run, now: float) -> list[RunningJob]:
         jobs = []
@@ -151,7 +166,8 @@ class Executor:
                 yield
             except BaseException as error:
                 raised = error
-                raise
+                if not is_suspension(error):  # To middleware, a run that ends at a wait has gone well.
+                    raise
         if raised:
             raise raised
 
@@ -169,8 +185,14 @@ class Executor:
             action, outcome = failure(attempt.route.address.using, attempt.handler, attempt.row, error)
             outcome.seconds = monotonic() - started
             attempt.end(action, outcome)
-        if self._on_error:
+        if self._on_error and not is_suspension(error):
             self._on_error(error)
+
+
+def _tenant(run: Run) -> str | None:
+    """What the run sends is this tenant's. A batch has one only if all of its jobs do."""
+    found = {attempt.row[_TENANT] for attempt in run}
+    return found.pop() if len(found) == 1 else None
 
 
 def _call(handler: Handler, jobs: list[RunningJob]) -> Any:

@@ -14,6 +14,7 @@ from django_plaxqueue.store.jobs.settle import KEEP_PLACE, Action, Outcome
 from django_plaxqueue.values import durations
 from django_plaxqueue.values.records import WORKER_DIED
 from django_plaxqueue.values.scalars import MAX_ERROR
+from django_plaxqueue.values.workflows import ChildFailed, ResultNotStored, Suspended
 from django_plaxqueue.worker import reporting
 from django_plaxqueue.worker.handlers import Handler
 
@@ -32,6 +33,8 @@ class JobError(Exception):
 def failure(using: str, handler: Handler, row: Row, error: BaseException) -> tuple[Action, Outcome]:
     """It may call the site's `backoff`."""
     action, attempts = action_after(using, handler, row, error), row[AT["attempts"]]
+    if action == "release":
+        return action, Outcome(row[AT["id"]], row[AT["token"]])
     outcome = Outcome(row[AT["id"]], row[AT["token"]], **describe(_cause(error)))
     if len(outcome.error or "") > MAX_ERROR - 10:
         outcome.exception = JobError(outcome.error)
@@ -47,6 +50,10 @@ def failure(using: str, handler: Handler, row: Row, error: BaseException) -> tup
 
 
 def action_after(using: str, handler: Handler, row: Row, error: BaseException) -> Action:
+    if is_suspension(error):
+        return "release"
+    if isinstance(error, ChildFailed | ResultNotStored):
+        return "dead_letter"
     if _is_the_workers_fault(using, error) and _uncharged(row) < MAX_UNCHARGED:
         return "interrupt"
     attempts, most = row[AT["attempts"]], row[AT["max_attempts"]]
@@ -54,6 +61,13 @@ def action_after(using: str, handler: Handler, row: Row, error: BaseException) -
         handler.retries is not None and attempts - row[AT["lost"]] > handler.retries
     )
     return "dead_letter" if spent or not isinstance(_cause(error), handler.retry_on) else "retry"
+
+
+def is_suspension(error: BaseException) -> bool:
+    """Whether this only ends a workflow's run. A TaskGroup wraps what its tasks raise."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_suspension, error.exceptions))
+    return isinstance(error, Suspended)
 
 
 def crash(row: Row, exit_code: int | None, *, alone: bool) -> tuple[Action, Outcome]:

@@ -2,14 +2,29 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Protocol
 
 from django_plaxqueue.client.job import PROGRESS_EVERY, ReceivedJob
 from django_plaxqueue.client.settling import Settling
 from django_plaxqueue.client.twins import twin
+from django_plaxqueue.store.jobs.claimed import AT
 from django_plaxqueue.worker.attempt import Attempt
 from django_plaxqueue.worker.progress import ProgressWriter
 
 running: ContextVar["RunningJob | None"] = ContextVar("plaxqueue_job", default=None)
+#: True under drain() and in an isolated process, where no other job runs beside this one.
+runs_alone = ContextVar("plaxqueue_runs_alone", default=False)
+
+
+class Workflow(Protocol):
+    """What the executor knows of a job that has called the workflow package."""
+
+    #: The run has ended at a wait, or has lost its lease.
+    ended: bool
+    #: How far its loops have got, where that is not stored yet.
+    places: dict[str, str]
+
+    def failed(self) -> None: ...
 
 
 def current_job() -> ReceivedJob | None:
@@ -18,6 +33,8 @@ def current_job() -> ReceivedJob | None:
 
 
 class RunningJob(ReceivedJob):
+    workflow: Workflow | None = None
+
     def __init__(self, attempt: Attempt, writer: ProgressWriter) -> None:
         #: For this package's own use.
         self.this_attempt, self._writer = attempt, writer
@@ -33,6 +50,10 @@ class RunningJob(ReceivedJob):
             self._writer.postpone(self.this_attempt, self._progress_at + PROGRESS_EVERY, self._flush_progress)
 
     aprogress = twin(progress)  # type: ignore[arg-type]
+
+    def _has_retry_left(self) -> bool:
+        retries = self.this_attempt.handler.retries
+        return retries is None or self.attempts - self._row[AT["lost"]] <= retries
 
     def _settle(self, call: Callable[[Settling], None]) -> None:
         # Marked first, or the supervisor could see the job gone and take that for a cancel.

@@ -1,16 +1,20 @@
 """What an operator does to jobs: requeue, discard, purge, cancel and replay."""
 
-from contextlib import suppress
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from uuid import UUID
 
-from django.db import IntegrityError
+from django.db import IntegrityError, OperationalError
+from django.db.models import BooleanField
 from django.db.models.expressions import RawSQL
+from psycopg.errors import DeadlockDetected
 
 from django_plaxqueue.errors import AlreadyExists
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import compiled, execute, transaction
-from django_plaxqueue.store.jobs import new_jobs, parking, revoked
+from django_plaxqueue.store.jobs import descendants, new_jobs, parking, revoked, waking
 from django_plaxqueue.store.jobs.deaths import announce
 from django_plaxqueue.store.jobs.transition import (
     ABSENT,
@@ -19,7 +23,6 @@ from django_plaxqueue.store.jobs.transition import (
     READY,
     UNFINISHED,
     UNLEASE,
-    Sample,
     Transition,
     assignments,
 )
@@ -36,13 +39,16 @@ from django_plaxqueue.store.statements import (
     require_open,
 )
 from django_plaxqueue.values.records import CANCELLED
+from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT
 
 if TYPE_CHECKING:
     from django_plaxqueue.models.job import JobQuerySet
 
 OperatorAction = Literal["requeue", "discard", "purge", "cancel"]
 
-#: How often to try a requeue that races a send for a dedupe key.
+T = TypeVar("T")
+
+#: How often to try an action that loses a race.
 RACES = 5
 
 _PICKED = "id = ANY(ARRAY(SELECT id FROM picked))"
@@ -61,12 +67,14 @@ _REQUEUE = Transition(
             ) IS NULL GROUP BY dedupe_key
         ) AS chosen ORDER BY dedupe_key COLLATE "C", id
         ON CONFLICT (id) DO UPDATE SET status = 'ready', attempts = 0, lost = 0, result = NULL,
-            progress = NULL, completed_at = NULL, updated_at = {NOW},
-            {assignments(parking.on_entry("job.concurrency_key"))}, body = coalesce(%(body)s::json, job.body),
+            progress = NULL, completed_at = NULL, updated_at = {NOW}, {new_jobs.AFRESH},
+            {assignments(parking.on_entry("job.concurrency_key", "job.tenant"))},
+            body = coalesce(%(body)s::json, job.body),
             run_at = {from_now("random() * %(spread)s::float8")}""",
     FINISHED,
     READY,
     "requeue",
+    after=(descendants.START_AFRESH,),
 )
 
 _DISCARD = Transition(
@@ -84,21 +92,23 @@ _PURGE = Transition(
 
 _CANCEL = Transition(
     f"""UPDATE plaxqueue_job AS job SET {UNLEASE}, {parking.UNPARK}, status = 'dead', completed_at = {NOW},
+        waiting_for = NULL, run_at = {waking.RUN_AT},
         last_error = '{CANCELLED}', error_type = '{CANCELLED}' WHERE {_PICKED}""",
     UNFINISHED,
     DEAD,
     "cancel",
-    Sample("'dead'"),
     after=revoked.revoke("picked"),
 )
 
-_ONE = {"requeue": _REQUEUE, "discard": _DISCARD, "cancel": _CANCEL}
-_MANY = {"requeue": _REQUEUE, "discard": replace(_PURGE, action="discard"), "purge": _PURGE}
+_ONE = {"discard": _DISCARD, "cancel": _CANCEL}
+_MANY = {"discard": replace(_PURGE, action="discard"), "purge": _PURGE}
 
 REPLAY_ARCHIVED = new_jobs.insert(
-    {name: name for name in ("body", "meta", "task", "priority", "max_attempts")},
+    {name: name for name in ("body", "meta", "task", "tenant", "priority", "max_attempts")}
+    | {"copied_from": "job_id"},
     f"FROM plaxqueue_archived_job WHERE id = %(id)s::bigint AND {HERE} AND {STATE} = 'open'",
     "replay_archived",
+    detail=True,
 ).select(f"SELECT {STATE}, (SELECT id FROM changed)")
 
 
@@ -113,11 +123,27 @@ class Step(NamedTuple):
 
 
 def one(address: Address, action: OperatorAction, id: int, statuses: tuple[str, ...], **options: Any) -> Step:
-    """Change one job if it has one of the statuses, after any transaction that is changing it."""
+    """Change one job if it has one of the statuses, after any transaction that is changing it.
+
+    A workflow that is cancelled or discarded takes its unfinished descendants with it.
+    """
     picked = read.in_queue(address).filter(id=id, status__in=statuses).select_for_update()
-    step = _apply(address, action, _ONE[action], picked, 1, **options)
-    if step.changed and action == "cancel":
-        announce(address, {id: None})
+    if action == "requeue":
+        return _with_retries(address.using, lambda: _requeue(address, picked, 1, **options))
+
+    def end() -> tuple[Step, list[tuple[Address, list[int]]]]:
+        # A discard removes the job's steps, and they are what leads to its children.
+        own = descendants.gathers(address.using, id) if action == "discard" else None
+        step, ids = _apply(address, action, _ONE[action], picked, 1)
+        if not step.changed:
+            return step, []
+        own = descendants.gathers(address.using, id) if own is None else own
+        return step, [(address, ids), *_cancel_descendants(address.using, own)]
+
+    step, cancelled = _with_retries(address.using, end)
+    for queue, ids in cancelled:
+        for start in range(0, len(ids), MAX_BATCH):
+            announce(queue, dict.fromkeys(ids[start : start + MAX_BATCH]))
     return step
 
 
@@ -129,11 +155,66 @@ def batch(
     after: str | None,
     **options: Any,
 ) -> Step:
-    """Change the next `limit` of some done or dead jobs. Those that someone else has locked are theirs."""
+    """Change the next `limit` of some done or dead jobs. Those that someone else has locked are theirs.
+
+    The children that a workflow still needs stay. Only a dead one can be discarded, which its parent is told.
+    """
     if after is not None:
         finished = read.past(finished, "completed_at", *read.read_cursor(after, 2))
     picked = finished.order_by("completed_at", "id").select_for_update(skip_locked=True)
-    return _apply(address, action, _MANY[action], picked, limit, **options)
+    if action == "requeue":
+        return _with_retries(address.using, lambda: _requeue(address, picked, limit, **options))
+    removable = descendants.NOT_NEEDED + (" OR status = 'dead'" if action == "discard" else "")
+    picked = picked.filter(RawSQL(f"({removable}) IS TRUE", (), BooleanField()))
+    return _with_retries(address.using, lambda: _apply(address, action, _MANY[action], picked, limit)[0])
+
+
+def _requeue(
+    address: Address, picked: "JobQuerySet", limit: int, body: str | None = None, spread: float = 0.0
+) -> Step:
+    """A dead workflow goes on from where it was, and so do the dead children that it will wait for."""
+    step, parents = _apply(address, "requeue", _REQUEUE, picked, limit, body, spread)
+    while parents:
+        gathers, parents = descendants.reopen(address.using, parents), []
+        for queue, children in _children(address.using, gathers, "dead"):
+            parents += _apply(queue, "requeue", _REQUEUE, children, MAX_INT, spread=spread)[1]
+    return step
+
+
+def _cancel_descendants(using: str, own: list[UUID]) -> list[tuple[Address, list[int]]]:
+    """Return the ids that it cancelled, by queue. It looks again for those that were enqueued meanwhile."""
+    cancelled: list[tuple[Address, list[int]]] = []
+    while own:
+        gathers, before = descendants.below(using, own), len(cancelled)
+        # Leased jobs come last, since a worker's settle may wait for their locks while it holds others.
+        for status in ("ready", "leased"):
+            for queue, children in _children(using, gathers, status):
+                cancelled.append((queue, _apply(queue, "cancel", _CANCEL, children, MAX_INT)[1]))
+        if len(cancelled) == before:
+            break
+    return cancelled
+
+
+def _children(using: str, gathers: Sequence[UUID], status: str) -> list[tuple[Address, "JobQuerySet"]]:
+    return [
+        (queue, read.in_queue(queue).filter(gather_id__in=found, status=status).select_for_update())
+        for queue, found in descendants.queues(using, gathers, status)
+    ]
+
+
+def _with_retries(using: str, change: Callable[[], T]) -> T:
+    """Make a change in a transaction. It can race a send for a dedupe key, or a settle for locks."""
+    tries = 0
+    while True:
+        try:
+            with transaction(using):
+                return change()
+        except IntegrityError:
+            if (tries := tries + 1) == RACES:
+                raise AlreadyExists("Another job holds the dedupe key of a job to requeue.") from None
+        except OperationalError as error:
+            if (tries := tries + 1) == RACES or not isinstance(error.__cause__, DeadlockDetected):
+                raise
 
 
 def _apply(
@@ -144,28 +225,26 @@ def _apply(
     limit: int,
     body: str | None = None,
     spread: float = 0.0,
-) -> Step:
-    more = revoked.COPIED if action == "cancel" else ()
+) -> tuple[Step, list[int]]:
+    """Beside the step it returns ids: of the jobs that it cancelled, or of the parents that it requeued."""
+    more = revoked.COPIED if action == "cancel" else ("status",)
     rows = compiled(picked.values("id", "dedupe_key", "completed_at", *more, place=RawSQL("ctid", ())))
     pick = f"""picked AS MATERIALIZED (
         SELECT * FROM ({rows} LIMIT (SELECT {limit})) AS picked WHERE {SHARE_LOCK} LIMIT {limit})"""
+    ids = {"cancel": "ARRAY(SELECT id FROM changed)", "requeue": descendants.PARENTS}.get(action, "NULL")
     sql = replace(change, before=(pick,), action=change.action if body is None else "mend").select(f"""
-        SELECT (SELECT count(*) FROM changed), (SELECT count(*) FROM picked), completed_at, id
+        SELECT (SELECT count(*) FROM changed), (SELECT count(*) FROM picked), {ids}, completed_at, id
         FROM (SELECT) AS one LEFT JOIN (SELECT * FROM picked OFFSET {limit - 1}) AS last ON true""")
-    for _ in range(RACES):
-        # A send can take one of the dedupe keys at this very moment. The next try sees it.
-        with suppress(IntegrityError), transaction(address.using):
-            [(changed, seen, *last)] = execute(address.using, sql, address.params(body=body, spread=spread))
-            break
-    else:
-        raise AlreadyExists("Another job holds the dedupe key of a job to requeue.")
+    [(changed, seen, found, *last)] = execute(address.using, sql, address.params(body=body, spread=spread))
     if changed and action != "purge":
         notify.wake(address)
-    return Step(changed, seen - changed, read.write_cursor(last) if all(last) else None)
+    return Step(changed, seen - changed, read.write_cursor(last) if all(last) else None), found or []
 
 
 def replay_archived(address: Address, id: int) -> int | None:
-    [(state, job_id)] = execute(address.using, REPLAY_ARCHIVED, address.params(id=id))
+    [(state, job_id)] = execute(
+        address.using, REPLAY_ARCHIVED, address.params(id=id, detail=json.dumps({"archived_id": id}))
+    )
     require_open(state, address.primitive)
     notify.wake(address)
     return job_id  # type: ignore[no-any-return]

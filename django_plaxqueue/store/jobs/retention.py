@@ -66,4 +66,5 @@ def remove_orphans(using: str) -> Iterator[None]:
             )
             while execute(using, sql, address.params())[0][0] == BATCH:
                 yield
-        execute(using, f"DELETE FROM plaxqueue_key_check WHERE {HERE}", address.params())
+        for notes in ("plaxqueue_key_check", "plaxqueue_turn", "plaxqueue_wait_check"):
+            execute(using, f"DELETE FROM {notes} WHERE {HERE}", address.params())

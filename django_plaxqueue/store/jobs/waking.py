@@ -7,11 +7,20 @@ sees all that the others were about, so no counter is needed and no wake-up can 
 
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import execute
-from django_plaxqueue.store.jobs.transition import READY, Transition
+from django_plaxqueue.store.jobs import parking
+from django_plaxqueue.store.jobs.transition import READY, Transition, assignments
 from django_plaxqueue.store.statements import HERE, NOW, TRY_SHARE_LOCK, Address
 from django_plaxqueue.values.scalars import MAX_BATCH
 
 DUE_NOTES = f"FROM plaxqueue_wait_check WHERE {HERE} AND due_at <= {NOW} ORDER BY due_at"
+
+#: Follows FROM: as `due`, the times of the notes that the wait of `step` leaves. The one that is due at once
+#: finds an event or a child's end whose own note was used up before the wait had committed.
+NOTE_TIMES = f"""unnest(ARRAY[step.due_at, CASE WHEN step.kind <> 'sleep' THEN {NOW} END]) AS due
+    WHERE due IS NOT NULL"""
+
+#: As a job's `run_at`, where its wait is cut short.
+RUN_AT = f"CASE WHEN job.waiting_for IS NULL THEN job.run_at ELSE {NOW} END"
 
 #: Up to this many unfinished children are counted. With more, progress adds up the notes.
 COUNTED = 1000
@@ -94,7 +103,8 @@ _CLEAN_UP = f"""
 
 WAKE = Transition(
     f"""UPDATE plaxqueue_job AS job
-        SET waiting_for = NULL, run_at = {NOW}, updated_at = {NOW}, progress = {_NEW_PROGRESS}
+        SET waiting_for = NULL, run_at = {NOW}, updated_at = {NOW}, progress = {_NEW_PROGRESS},
+            {assignments(parking.on_return())}
         WHERE id = ANY(ARRAY(SELECT id FROM checked WHERE over))""",
     READY,
     READY,

@@ -5,10 +5,6 @@ from django_plaxqueue.store.statements import NOW
 #: What the effects read of each changed job.
 COLUMNS = ("gather_id", "position", "completed_at")
 
-#: The `run_at` of a job that waits, and later than any that a caller can give. The job stays in the claim
-#: index, where it keeps its concurrency key and no claim ever reaches it.
-NEVER = "'9999-07-01 00:00+00'::timestamptz"
-
 _NOTE_PARENTS = """
     INSERT INTO plaxqueue_wait_check (primitive_id, queue, job_id, ended)
     SELECT parent.primitive_id, parent.queue, parent.id, ended FROM (

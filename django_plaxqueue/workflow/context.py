@@ -1,0 +1,182 @@
+"""The state of one run of a workflow: its stored steps, and how the run ends at a wait."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar
+
+from asgiref.sync import sync_to_async
+from django.db import connections
+from django.db.transaction import TransactionManagementError
+
+from django_plaxqueue.errors import InvalidArgument, ReceiptMismatch
+from django_plaxqueue.store.db.database import in_transaction, transaction
+from django_plaxqueue.store.workflows import steps, waits
+from django_plaxqueue.store.workflows.steps import Kind, Save, Saved, Stored
+from django_plaxqueue.store.workflows.waits import Wait
+from django_plaxqueue.values import scalars
+from django_plaxqueue.values.workflows import MAX_STEPS, Suspended
+from django_plaxqueue.worker.job import RunningJob, running, runs_alone
+from django_plaxqueue.workflow import batcher
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+#: How long to wait before trying again to store a step whose job is locked.
+LOCKED_DELAY = 0.01
+
+_CALLS = {
+    "step": "step()",
+    "each": "each()",
+    "sleep": "sleep()",
+    "event": "wait_event()",
+    "children": "run() or gather()",
+}
+
+
+def step_name(name: object) -> str:
+    return scalars.key(name, "A step's name")
+
+
+def current() -> "Context | None":
+    """None outside a job."""
+    if (job := running.get()) is None:
+        return None
+    if job.workflow is None:
+        if job.this_attempt.handler.batch:
+            raise InvalidArgument("A batch handler cannot be a workflow, since steps belong to one job.")
+        job.workflow = Context(job)
+    return job.workflow  # type: ignore[return-value]
+
+
+class Context:
+    def __init__(self, job: RunningJob) -> None:
+        self.job, self.attempt, self.address = job, job.this_attempt, job.this_attempt.route.address
+        #: Whether it shares its statements with the other jobs of a worker's process.
+        self.batched = not runs_alone.get()
+        #: The run is over, although its function may have caught that and gone on.
+        self.ended = False
+        #: By the name of each each(), the key of the last row that was finished, where that is not stored.
+        self.places: dict[str, str] = {}
+        self._stored: dict[str, Stored] | None = None
+        self._used: set[str] = set()
+        self._added = 0
+
+    def begin(self, name: str, kind: Kind) -> Stored | None:
+        """Take a step's name, and return what is stored under it."""
+        self._refuse_transaction(name, kind)
+        if self._stored is None:
+            self._stored = self.ask(steps.load, self.attempt.id)
+        return self._take(name, kind, self._stored)
+
+    async def abegin(self, name: str, kind: Kind) -> Stored | None:
+        if not self.batched:
+            return await sync_to_async(self.begin)(name, kind)
+        if self._stored is None:
+            self._stored = await batcher.acall(steps.load, self.address, self.attempt.id)
+        return self._take(name, kind, self._stored)
+
+    def ask(self, function: batcher.Batched[T, R], item: T) -> R:
+        if self.batched:
+            return batcher.call(function, self.address, item)
+        return function(self.address, [item])[0]
+
+    def to_save(self, name: str, kind: Kind, *args: Any, **kwargs: Any) -> Save:
+        return Save(self.attempt.id, self.attempt.token, name, kind, *args, **kwargs)
+
+    def save(self, step: Save) -> None:
+        """Commit a step, or end the run if its lease is lost."""
+        if not self.batched:
+            return self.save_here(step)
+        while (answer := batcher.call(steps.save, self.address, step)) is Saved.LOCKED:
+            time.sleep(LOCKED_DELAY)
+        return self._require(answer is Saved.YES)
+
+    async def asave(self, step: Save) -> None:
+        if not self.batched:
+            return await sync_to_async(self.save_here)(step)
+        while (answer := await batcher.acall(steps.save, self.address, step)) is Saved.LOCKED:
+            await asyncio.sleep(LOCKED_DELAY)
+        return self._require(answer is Saved.YES)
+
+    def save_here(self, step: Save, *, held: bool = False) -> None:
+        """As save(), on this thread's connection, and so in its transaction."""
+        self._require(steps.save(self.address, [step], patient=True, held=held) == [Saved.YES])
+
+    def save_places(self) -> None:
+        for name in list(self.places):
+            self.save(self.to_save(name, "each", self.places.pop(name), finished=False))
+
+    def failed(self) -> None:
+        """The function has raised. Let its next run go on from the very row at which it did."""
+        with suppress(Exception, Suspended):
+            self.save_places()
+
+    def wait(self, wait: Wait) -> NoReturn:
+        self.save_places()
+        self.job._settle(lambda queue: self._begin_wait(wait))
+        self.end()
+
+    def wait_after(self, prepare: Callable[[], Wait | None]) -> None:
+        """Wait as `prepare` says, if it does, in one transaction with what it writes."""
+        self.save_places()
+        settled = self.attempt.settled
+        try:
+            with transaction(self.address.using):
+                if (wait := prepare()) is None:
+                    return
+                self.job._settle(lambda queue: self._begin_wait(wait))
+        except BaseException:
+            self.attempt.set_settled(settled)  # The commit itself may have failed.
+            raise
+        self.end()
+
+    def hand_back(self, delay: str = "0s") -> NoReturn:
+        """End the run with no attempt charged, for any worker to go on with."""
+        self.save_places()
+        with suppress(ReceiptMismatch):
+            self.job.snooze(delay)
+        self.end()
+
+    def end(self) -> NoReturn:
+        self.ended = True
+        raise Suspended
+
+    def _begin_wait(self, wait: Wait) -> None:
+        self._require(waits.begin(self.address, self.attempt.id, self.attempt.token, wait))
+
+    def _require(self, has_lease: bool) -> None:
+        if not has_lease:
+            self.end()
+
+    def _take(self, name: str, kind: Kind, stored: dict[str, Stored]) -> Stored | None:
+        self._require(not (self.ended or self.attempt.settled or self.attempt.revoked))
+        if name in self._used:
+            raise InvalidArgument(
+                f"This workflow has had a step named {name!r} already. "
+                f'In a loop, number them, as in f"{name}-{{n}}".'
+            )
+        if (found := stored.get(name)) is None:
+            if len(stored) + self._added >= MAX_STEPS:
+                raise InvalidArgument(
+                    f"A workflow may have {MAX_STEPS:,} steps, since each run reads them all. "
+                    "Use each() or gather(), or enqueue another job to go on."
+                )
+            self._added += 1
+        elif found.kind != kind:
+            raise InvalidArgument(
+                f"Step {name!r} was begun by {_CALLS[found.kind]}, and is now {_CALLS[kind]}. Rename it."
+            )
+        self._used.add(name)
+        return found
+
+    def _refuse_transaction(self, name: str, kind: Kind) -> None:
+        # A wait would roll back a transaction on any database. A step needs only to commit on its own.
+        for each in [connections[self.address.using]] if kind == "step" else connections.all(True):
+            in_use = each.vendor == "postgresql" and (each.in_atomic_block or each.connection is not None)
+            if in_use and in_transaction(each.alias):
+                raise TransactionManagementError(
+                    f"Step {name!r} is inside a transaction, where it could neither commit nor wait. "
+                    "Move it out of atomic() and of atomic_step(), and do not give a workflow atomic=True."
+                )
