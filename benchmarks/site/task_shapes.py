@@ -1,0 +1,24 @@
+"""Tasks with options, which only the worker of the `task-shapes` workload imports."""
+
+from decimal import Decimal
+from uuid import UUID
+
+from django.tasks import task
+
+from benchmarks.ledger import mark
+from django_plaxqueue import task_options
+
+
+@task
+def typed(n: int, order: UUID, amount: Decimal):
+    mark(n)
+
+
+@task
+def clean_up(n, pad): ...
+
+
+@task
+@task_options(on_dead=clean_up)
+def with_on_dead(n, pad):
+    mark(n)
