@@ -39,12 +39,15 @@ class Managing(QueueBase):
         id = job_ids.job_number(self.locator.using, job_id)
         return read.get(read.in_queue(self._address()), id)
 
-    def jobs(self, status: str | None = None, limit: int = 50, after: str | None = None) -> Page[Record]:
-        """Ready jobs in the order of delivery, done or dead ones as they finished, any others by id."""
+    def jobs(
+        self, status: str | None = None, limit: int = 50, after: str | None = None, *, tenant: object = None
+    ) -> Page[Record]:
+        """Ready jobs by priority and due time, done or dead ones as they finished, any others by id."""
         if status is not None:
             scalars.choice(status, "status", (*scalars.STATUSES, "waiting"))
         limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
-        return listing.of_queue(self._address(), status, limit, after)
+        name = _tenant(tenant)
+        return listing.of_queue(self._address(), status, limit, after, *filter(None, [name]))
 
     def archived(self, limit: int = 50, after: str | None = None) -> Page[ArchivedRecord]:
         limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
