@@ -39,7 +39,6 @@ class Migration(migrations.Migration):
     atomic = False
 
     dependencies = [("django_plaxqueue", "0002_leases_and_schedules")]
-    run_before = [("django_plaxqueue", "0004_workflows")]
 
     operations = [
         table(

@@ -32,8 +32,7 @@ from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT
 Source: TypeAlias = Literal["queue", "ahead", "lines"]
 
 #: A job that must start at once: if its worker dies it is charged an attempt, whether or not it had started.
-#: So must one that could expire while it waits in a prefetch.
-_AT_RISK = f"(lost > 0 OR attempts >= max_attempts - 1 OR expires_at < {from_now('1')}) IS TRUE"
+_AT_RISK = "(lost > 0 OR attempts >= max_attempts - 1) IS TRUE"
 
 _LENGTH = "CASE WHEN is_task AND lease IS NOT NULL THEN lease ELSE %(lease)s::float8 END"
 #: As a subquery, it is drawn once for the whole claim.
@@ -93,7 +92,7 @@ def _claimable(using: str, condition: str = "true") -> str:
         (run_at, id) > (coalesce(:after_time::timestamptz, '-infinity'), coalesce(:after_id::bigint, 0))
         AND {_NOT_BLOCKED} AND :condition"""
     jobs = jobs.filter(RawSQL(rest, (), BooleanField()))
-    sql = compiled(jobs.values("attempts", "max_attempts", "lost", "expires_at", place=RawSQL("ctid", ())))
+    sql = compiled(jobs.values("attempts", "max_attempts", "lost", place=RawSQL("ctid", ())))
     # Django would take %(name)s for a placeholder of its own.
     for name in ("rank", "primitive", "queue", "tasks", "after_time", "after_id"):
         sql = sql.replace(f":{name}::", f"%({name})s::")
@@ -104,7 +103,7 @@ def _from_lines(using: str) -> str:
     # The jobs with no tenant are one more line, which lies in the claim index.
     untenanted = _claimable(using, f"line.tenant = '{turns.NO_TENANT}'")
     in_line = f"""
-        SELECT attempts, max_attempts, lost, expires_at, ctid AS place
+        SELECT attempts, max_attempts, lost, ctid AS place
         FROM plaxqueue_job WHERE {turns.IN_LINE} AND run_at <= {NOW} AND {expiry.IN_TIME} AND {_NOT_BLOCKED}
         ORDER BY run_at, id FOR UPDATE SKIP LOCKED"""
     both = " UNION ALL ".join(
