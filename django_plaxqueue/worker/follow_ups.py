@@ -42,17 +42,17 @@ class FollowUps:
         expired = [expiry.expire(address) for address, wait in pending.expiries.items() if wait <= 0]
         sent = [self._call_back(address, task, age) for (address, task), age in pending.deaths.items()]
         waits = (wait if wait > 0 else LOCKED_WAIT for wait in pending.expiries.values())
-        return Round(
-            any(expired) or any(sent), scalars.MAX_BATCH in expired or any(sent), min(waits, default=math.inf)
-        )
+        more = scalars.MAX_BATCH in expired or any(sent)
+        return Round(more or any(expired), more, min(waits, default=math.inf))
 
     def _call_back(self, address: Address, task: str, age: float) -> bool:
-        handler = self._handler(address, task)
-        if handler is None:
-            return age > on_dead.KEPT and on_dead.drop(address, task, older_than=on_dead.KEPT)
-        if handler.on_dead is None:
-            return on_dead.drop(address, task)
+        """Deal with a batch of deaths. Return whether more may be left."""
         try:
+            handler = self._handler(address, task)
+            if handler is None:
+                return age > on_dead.KEPT and on_dead.drop(address, task, older_than=on_dead.KEPT)
+            if handler.on_dead is None:
+                return on_dead.drop(address, task)
             with acting_as("on_dead"), transaction(address.using):
                 if deaths := on_dead.take(address, task):
                     _send(handler.on_dead, address, task, deaths)
@@ -86,7 +86,6 @@ def _send(callback: Callback, address: Address, task: str, deaths: list[Death]) 
             cause |= {"task": task, "result_id": result_ids.join(death.job_id, death.result_secret)}
         # The dead job's meta has what middleware added for its sender, such as a trace. It may be full.
         meta = bodies.encode(json.loads(death.meta or "{}") | {"cause": cause}, scalars.MAX_INT, "meta")
-        rows.append(
-            callback.row(death.body) | {"meta": meta} | ({"tenant": death.tenant} if death.tenant else {})
-        )
+        inherited = {"tenant": death.tenant} if death.tenant else {}
+        rows.append(callback.row(death.body) | inherited | {"meta": meta})
     insert.send(callback.address(address), rows)

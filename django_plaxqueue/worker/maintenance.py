@@ -60,9 +60,7 @@ class Maintenance:
         connection.retry(schedules.sync_schedules, self.using)
         schedules_at = follow_ups_at = upkeep_at = 0.0
         steps = upkeep(self.using)
-        while not self.over.wait(
-            min(max(0, min(schedules_at, follow_ups_at, upkeep_at) - monotonic()), TICK)
-        ):
+        while not self.over.wait(min(min(schedules_at, follow_ups_at, upkeep_at) - monotonic(), TICK)):
             with suppress(Unreachable):
                 if monotonic() >= schedules_at:
                     wait = connection.call(schedules.run_due, self.using)
