@@ -31,6 +31,7 @@ from devtools.traffic import visits
 
 # Runs a command, and sends it SIGTERM when its input closes. That happens however this process ends.
 UNTIL_INPUT_CLOSES = 'exec 3<&0; (read -r _ <&3; kill $$) & exec "$@"'
+STEPS_AFTER_AN_ERROR = 40
 
 
 @contextmanager
@@ -85,6 +86,17 @@ def job_counts() -> Counter[str]:
     return counts
 
 
+def traffic(site: str) -> Iterator[None]:
+    """Customers who come back after an error. Anything in the admin, such as a pause, may break the shop."""
+    while True:
+        try:
+            yield from visits(site)
+        except (OSError, LookupError) as error:
+            print(f"The shop failed a customer, who tries again in a moment: {error!r}", flush=True)
+            for _ in range(STEPS_AFTER_AN_ERROR):
+                yield
+
+
 def run(duration: float, port: int, stop: threading.Event) -> None:
     with web_server(port) as site, login() as (name, password), worker() as process:
         print(f"Admin     {site}{reverse('admin:django_plaxqueue_overview_changelist')}")
@@ -92,7 +104,7 @@ def run(duration: float, port: int, stop: threading.Event) -> None:
             f"Username  {name}\nPassword  {password}\nShop      {site}/\nCtrl-C stops everything.", flush=True
         )
         end = time.monotonic() + duration
-        for _ in visits(site):
+        for _ in traffic(site):
             # Busy and quiet spells give the charts a shape.
             rate = 20 + 12 * math.sin(time.monotonic() / 15)
             time.sleep(random.expovariate(rate))

@@ -20,12 +20,10 @@ def parse(name: str, texts: Mapping[str, Any], queue: Queue | None) -> Declarati
     """
     given = {key: text for key, text in texts.items() if text is not None}
     values = {key: bodies.decode(given[key], key) for key in ("body", "args", "kwargs") if key in given}
-    options = {key: _parse_option(OPTIONS[key], given[key]) for key in SCHEDULE_OPTIONS if key in given}
+    options = {key: parse_option(OPTIONS[key], given[key]) for key in SCHEDULE_OPTIONS if key in given}
     task = None
     if "task" in given:
-        if (task := find_task(given["task"])) is None:
-            raise InvalidArgument(f"There is no task {scalars.show(given['task'])}. Give its dotted path.")
-        task = _using(task, queue, options.pop("priority", None))
+        task = _using(task_named(given["task"]), queue, options.pop("priority", None))
     return Declaration(
         name=name,
         module="",
@@ -56,6 +54,12 @@ def unparse(definition: dict[str, Any]) -> dict[str, Any]:
     return texts | {"body": row["body"], "meta": None if definition["meta"] == "{}" else definition["meta"]}
 
 
+def task_named(path: str) -> Any:
+    if (task := find_task(path)) is None:
+        raise InvalidArgument(f"There is no task {scalars.show(path)}. Give its dotted path.")
+    return task
+
+
 def _using(task: Any, queue: Queue | None, priority: int | None) -> Any:
     from django_plaxqueue.backend.framework import InvalidTask
 
@@ -65,7 +69,7 @@ def _using(task: Any, queue: Queue | None, priority: int | None) -> Any:
         raise InvalidArgument(str(error)) from None
 
 
-def _parse_option(option: Option, text: str) -> Any:
+def parse_option(option: Option, text: str) -> Any:
     if option.kind == "object":
         return bodies.decode(text, option.name)
     if option.kind != "integer":

@@ -3,9 +3,11 @@
 from django.contrib import admin
 
 from django_plaxqueue.admin import (  # noqa: F401  (importing a screen adds it to SCREENS)
+    archive,
+    audit,
     dead,
+    job_actions,
     jobs,
-    logs,
     overview,
     primitives,
     queues,
@@ -13,9 +15,12 @@ from django_plaxqueue.admin import (  # noqa: F401  (importing a screen adds it 
     schedules,
     snapshots,
     subscriptions,
+    tasks,
     tokens,
+    workers,
 )
-from django_plaxqueue.admin.site import SECTIONS, SectionAdmin
+from django_plaxqueue.admin.sections import SECTIONS
+from django_plaxqueue.admin.site import SectionAdmin
 
 
 def register(site: admin.AdminSite) -> None:

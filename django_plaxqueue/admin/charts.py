@@ -4,15 +4,32 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from django_plaxqueue.store.queries.rollups import Span, Throughput, percentile
 from django_plaxqueue.templatetags.plaxqueue import duration, local, number
 
 #: Round times for the top of an axis, each with a round half.
 TIMES = [*(n * 10**e for e in range(-4, 1) for n in (1, 2, 4)), 10, 20, 60, 120, 240, 600, 1200, 3600, 7200]
+
+
+class Period(NamedTuple):
+    label: Any
+    #: The roll-ups' step, in seconds and in words.
+    step: int
+    step_name: Any
+    time_format: str
+
+
+PERIODS = {
+    "15m": Period(gettext_lazy("15 minutes"), 15, gettext_lazy("15 seconds"), "H:i:s"),
+    "hour": Period(gettext_lazy("Hour"), 60, gettext_lazy("one minute"), "H:i"),
+    "day": Period(gettext_lazy("Day"), 1800, gettext_lazy("30 minutes"), "D H:i"),
+    "week": Period(gettext_lazy("Week"), 10_800, gettext_lazy("3 hours"), "j M H:i"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +47,15 @@ class Chart:
     series: list[Series]
     #: From the top down.
     axis: list[str]
-    #: One for each span.
-    tips: list[str]
+    #: For each span, its time and each series' value.
+    rows: list[tuple[str, list[str]]]
+
+    @property
+    def tips(self) -> list[str]:
+        return [
+            f"{time}: " + ", ".join(f"{n} {each.label}" for n, each in zip(values, self.series, strict=True))
+            for time, values in self.rows
+        ]
 
 
 def bars(columns: Sequence[Sequence[int]], top: float) -> list[str]:
@@ -79,7 +103,7 @@ def _counts(title: str, spans: list[Span], times: list[str], labels: dict[str, s
     top = _round_up(max(map(sum, columns)))
     totals = [number(sum(layer)) for layer in zip(*columns, strict=True)]
     series = list(map(Series, labels, labels.values(), totals, bars(columns, top)))
-    return Chart(title, series, [number(top), number(top // 2), "0"], _tips(times, columns, series, number))
+    return Chart(title, series, [number(top), number(top // 2), "0"], _rows(times, columns, number))
 
 
 def _times(title: str, histograms: list[Any], times: list[str]) -> Chart:
@@ -92,18 +116,11 @@ def _times(title: str, histograms: list[Any], times: list[str]) -> Chart:
         Series(kind, label, duration(percentile(whole, share)), line(values, top))
         for (kind, (label, share)), values in zip(shares.items(), zip(*columns, strict=True), strict=True)
     ]
-    return Chart(
-        title, series, [duration(top), duration(top / 2), "0"], _tips(times, columns, series, duration)
-    )
+    return Chart(title, series, [duration(top), duration(top / 2), "0"], _rows(times, columns, duration))
 
 
-def _tips(
-    times: list[str], columns: list[Any], series: list[Series], show: Callable[[Any], str]
-) -> list[str]:
-    return [
-        f"{time}: " + ", ".join(f"{show(n)} {each.label}" for n, each in zip(column, series, strict=True))
-        for time, column in zip(times, columns, strict=True)
-    ]
+def _rows(times: list[str], columns: list[Any], show: Callable[[Any], str]) -> list[tuple[str, list[str]]]:
+    return [(time, list(map(show, column))) for time, column in zip(times, columns, strict=True)]
 
 
 def _round_up(most: float) -> int:

@@ -1,23 +1,21 @@
-"""Finding jobs, reading one, and what can be done to single jobs."""
+"""Finding jobs, and reading one."""
 
-from contextlib import suppress
-from functools import cached_property
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
-from django import forms
+from django.http import HttpRequest, HttpResponseBase
 from django.utils.translation import gettext, ngettext
-from django.utils.translation import gettext_lazy as _
 
 from django_plaxqueue import models
-from django_plaxqueue.admin.actions import Action, Plan, Question, Result
+from django_plaxqueue.admin.actions import JOBS_LINKED
 from django_plaxqueue.admin.screen import PAGE, Screen
-from django_plaxqueue.client.job_ids import job_number
-from django_plaxqueue.errors import InvalidArgument, NotFound
-from django_plaxqueue.store.queries import listing, read
+from django_plaxqueue.client.job_ids import job_number, job_numbers
+from django_plaxqueue.client.managing import FINISHED
+from django_plaxqueue.store.queries import audit, listing, read
 from django_plaxqueue.store.queries.filters import JobFilter
-from django_plaxqueue.store.queries.search import search
-from django_plaxqueue.templatetags.plaxqueue import STATUSES, pretty
-from django_plaxqueue.values import bodies, scalars
+from django_plaxqueue.store.queries.search import search, typed_id
+from django_plaxqueue.templatetags.plaxqueue import STATUSES
+from django_plaxqueue.values import scalars
 from django_plaxqueue.values.records import Record
 
 
@@ -27,15 +25,39 @@ def match_of(screen: Screen, status: str | None = None) -> JobFilter:
         (screen.param(key) or "") if key in screen.request.GET else None for key in ("task", "error")
     )
     status = "dead" if (task, error) != (None, None) else screen.param("status") or status
-    return JobFilter(*screen.target, status and scalars.choice(status, "status", STATUSES), task, error)
+    status = status and scalars.choice(status, "status", STATUSES)
+    return JobFilter(*screen.target, status, task, error, tenant=screen.param("tenant"))
 
 
 def job_of(screen: Screen, id: object) -> Record:
     return read.get(screen.rows(models.Job), job_number(screen.scope.using, id, "id"))  # type: ignore[arg-type]
 
 
+def moved_on(screen: Screen, ids: Sequence[int]) -> str:
+    """What has become of jobs that an action could not change."""
+    found = dict(screen.rows(models.Job).filter(id__in=ids).values_list("id", "status"))
+    states = {
+        "ready": gettext("Job %s is ready to run."),
+        "leased": gettext("Job %s is running."),
+        "done": gettext("Job %s is done."),
+        "dead": gettext("Job %s is dead."),
+    }
+    gone = gettext("Job %s has been archived or removed.")
+    told = [states.get(found.get(id, ""), gone) % id for id in ids[:JOBS_LINKED]]
+    if rest := ids[JOBS_LINKED:]:
+        told.append(ngettext("And %d more.", "And %d more.", len(rest)) % len(rest))
+    return " ".join(told)
+
+
+def archived_of(screen: Screen, id: int) -> Any:
+    """A job's latest entry in the archive, for those who may see it."""
+    if not screen.permitted("archivedjob_changelist"):
+        return None
+    return screen.rows(models.ArchivedJob).filter(job_id=id).order_by("-id").first()
+
+
 class JobList(Screen, section=models.Job):
-    template = "jobs"
+    template, by_tenant = "jobs", True
 
     def context(self) -> dict[str, Any]:
         match, text = match_of(self), self.param("q")
@@ -44,91 +66,53 @@ class JobList(Screen, section=models.Job):
         else:
             ids = self.by_cursor(match, lambda at: listing.matching(match, PAGE, at))
         rows = [(job, self.name_of(job)) for job in listing.records(match.scope.using, ids)]
-        return {"match": match, "statuses": STATUSES, "rows": rows, "after": ids.next, "q": text}
+        context = {"match": match, "statuses": STATUSES, "rows": rows, "after": ids.next, "q": text}
+        return context | {
+            "can_tick": self._can_tick(match.status),
+            "elsewhere": self._elsewhere(text, ids.data),
+        }
+
+    def _can_tick(self, status: str | None) -> bool:
+        if status in FINISHED:
+            return any(self.permitted(f"deadletter_{verb}") for verb in ("replay", "export", "discard"))
+        may_discard = status != "leased" and self.permitted("job_discard")
+        return bool(status and (self.permitted("job_cancel") or may_discard))
+
+    def _elsewhere(self, text: str | None, listed: list[int]) -> tuple[int, bool] | None:
+        """The job whose id was searched for, if it is not listed, and whether it is archived."""
+        if not text or self.param("after") or not typed_id(text):
+            return None
+        for id in job_numbers(self.scope.using, [text.removeprefix("#")]):
+            if id not in listed and self.rows(models.Job).filter(id=id).exists():
+                return id, False
+            if id not in listed and archived_of(self, id):
+                return id, True
+        return None
 
 
 class JobPage(Screen, section=models.Job, name="change"):
-    template = "job"
+    """A job's one address, whether it is in its queue, in the archive or gone."""
 
-    def context(self) -> dict[str, Any]:
-        job = job_of(self, self.kwargs["id"])
-        title = gettext("Job %s") % job.id
-        return {"title": title, "job": job, "queue": self.name_of(job), "failures": job.errors[::-1]}
-
-
-class EachJob(Action):
-    """On the ticked jobs that still have one of some statuses."""
-
-    destructive = True
-    statuses: ClassVar[tuple[str, ...]]
-
-    def jobs(self, ids: Any) -> list[Any]:
-        found = (
-            self.rows(models.Job)
-            .filter(id__in=ids)
-            .values_list("id", "primitive_id", "queue", "status", named=True)
-        )
-        return [job for job in found if job.status in self.statuses]
-
-    def question(self, title: str, text: str) -> Question:
-        if not (ids := [job.id for job in self.jobs(self.ids())]):
-            return Question(
-                gettext("No jobs match"), gettext("None is selected, or they have moved on."), plan=None
-            )
-        return Question(title % (ngettext("%d job", "%d jobs", len(ids)) % len(ids)), text, plan={"ids": ids})
-
-    def each(self, plan: Plan, method: str) -> int:
-        count = 0
-        for job in self.jobs(plan["ids"]):
-            with suppress(InvalidArgument, NotFound):  # A worker got there first.
-                getattr(self.queue_of(job), method)(job.id)
-                count += 1
-        return count
-
-
-class Cancel(EachJob, section=models.Job, name="cancel"):
-    permission, label, statuses = "cancel_job", _("Cancel"), ("ready", "leased")
-
-    def ask(self) -> Question:
-        text = gettext("A waiting job never runs, and a running one is stopped. Each becomes a dead letter.")
-        return self.question(gettext("Cancel %s?"), text)
-
-    def run(self, plan: Plan, **data: Any) -> Result:
-        count = self.each(plan, "cancel")
-        return ngettext("Cancelled %d job.", "Cancelled %d jobs.", count) % count
-
-
-class Discard(EachJob, section=models.Job, name="discard"):
-    permission, label, statuses = "discard_job", _("Discard"), ("ready",)
-
-    def ask(self) -> Question:
-        return self.question(gettext("Discard %s?"), gettext("They are removed for good, and never run."))
-
-    def run(self, plan: Plan, **data: Any) -> Result:
-        count = self.each(plan, "discard")
-        return ngettext("Discarded %d job.", "Discarded %d jobs.", count) % count
-
-
-class Mend(Action, section=models.Job, name="mend"):
-    permission, label = "mend_job", _("Mend and replay")
-
-    class Form(forms.Form):
-        body = forms.CharField(
-            label=_("Body, as JSON"), widget=forms.Textarea({"rows": 16, "spellcheck": "false"})
+    def get(self, request: HttpRequest) -> HttpResponseBase:
+        id = job_number(self.scope.using, self.kwargs["id"], "id")
+        context: dict[str, Any] = {"title": gettext("Job %s") % id, "id": id}
+        for job in read.records(self.rows(models.Job).filter(id=id)):
+            return self.render("job", context | self._of_job(job))
+        if not (entry := archived_of(self, id)):
+            return self.render("job_gone", context, 404)
+        copies = audit.copies_of_archived(self.scope.using, id)
+        return self.render(
+            "job_archived", context | {"job": entry, "queue": self.name_of(entry), "copies": copies}
         )
 
-    @cached_property
-    def job(self) -> Record:
-        return job_of(self, self.param("id"))
-
-    def ask(self) -> Question:
-        title = gettext("Mend and replay job %s") % self.job.id
-        text = gettext("This body is not redacted. It replaces the old one, and the attempts start again.")
-        return Question(title, text, initial={"body": pretty(self.job.body)})
-
-    def run(self, plan: Plan, **data: Any) -> Result:
-        self.queue_of(self.job).requeue(self.job.id, body=bodies.decode(data["body"]))
-        return gettext("The job is ready again, with its new body.")
-
-    def back(self) -> str:
-        return self.link("job_change", self.job.id)
+    def _of_job(self, job: Record) -> dict[str, Any]:
+        return {
+            "job": job,
+            "queue": self.name_of(job),
+            "failures": job.errors[::-1],
+            "copied_from": self.rows(models.Job)
+            .filter(id=job.id)
+            .values_list("copied_from", flat=True)
+            .first(),
+            "live": not job.completed_at,
+        }

@@ -32,31 +32,35 @@ REMEDIES = {
 }
 
 
-def describe(screen: Screen, problems: list[Problem], names: dict[Any, str]) -> list[dict[str, Any]]:
+def describe(screen: Screen, problems: list[Problem]) -> list[dict[str, Any]]:
     """The first problems of each kind, each with its remedy. The last says how many more there are."""
     found: list[dict[str, Any]] = []
     for kind, group in groupby(problems, lambda problem: problem.kind):
         urgent, badge, remedy, text = REMEDIES[kind]
         same, most = list(group), SHOWN[bool(screen.param("problems"))]
         for problem in same[:most]:
-            queue = names.get((problem.primitive_id, problem.queue))
-            url = screen.link(remedy, queue=queue, id=problem.primitive_id if kind == "paused" else None)
+            queue = screen.name_of(problem) if problem.queue and problem.primitive_id else None
+            id = problem.primitive_id if kind == "paused" else None
+            url = screen.link(remedy, queue=queue, id=id, q=problem.task)
             link = (text, url) if screen.permitted(remedy) else None
             found.append({"problem": problem, "urgent": urgent, "badge": badge, "remedy": link})
         found[-1]["more"] = len(same[most:])
     return found
 
 
+def is_capped(depth: stats.Depth, cap: int | None) -> bool:
+    return cap in (depth.ready, depth.delayed, depth.waiting, depth.leased, depth.dead)
+
+
 class Overview(Screen, section=models.Overview):
-    template = "overview"
+    template, live = "overview", True
 
     def context(self) -> dict[str, Any]:
         scope, text = self.scope, (self.param("q") or "").lower()
         queues = stats.survey(scope)
         problems = health.problems_in(scope, queues)
-        names = {queue.key: str(queue) for queue in queues}
         worst = {(each.primitive_id, each.queue): each.kind for each in reversed(problems)}
-        listed = [queue for queue in queues if text in names[queue.key].lower()]
+        listed = [queue for queue in queues if text in str(queue).lower()]
         # However many queues there are, those in trouble are on the first page.
         order = [*health.KINDS, None]
         page = self.numbered(sorted(listed, key=lambda queue: order.index(worst.get(queue.key))))
@@ -64,20 +68,16 @@ class Overview(Screen, section=models.Overview):
         depths = stats.measure(scope.using, list(page), cap)
         throughputs = rollups.throughputs(scope.using, [depth.key for depth in depths])
         return {
-            "problems": describe(self, problems, names),
+            "problems": describe(self, problems),
             "activity": charts.sparkline(activity(scope)),
             "workers": sum(worker.alive for worker in health.workers_in(scope)),
             "queue_count": len(queues),
             "page": page,
             "cap": cap,
-            "capped": any(cap in (each.ready, each.delayed, each.leased, each.dead) for each in depths),
+            "capped": any(is_capped(each, cap) for each in depths),
+            "any_waiting": any(each.waiting for each in depths),
             "rows": [
-                (
-                    names[depth.key],
-                    depth,
-                    charts.sparkline(throughput),
-                    REMEDIES.get(worst.get(depth.key, "")),
-                )
+                (depth, charts.sparkline(throughput), REMEDIES.get(worst.get(depth.key, "")))
                 for depth, throughput in zip(depths, throughputs, strict=True)
             ],
         }

@@ -9,12 +9,11 @@ from django.utils.translation import gettext_lazy as _
 
 from django_plaxqueue import models
 from django_plaxqueue.admin.actions import Action, Plan, Question, Result
+from django_plaxqueue.admin.fields import NAME_HELP, NameField
 from django_plaxqueue.admin.screen import Screen
 from django_plaxqueue.client.primitive import Primitive, create_primitive, get_primitive, list_primitives
-from django_plaxqueue.errors import InvalidArgument
+from django_plaxqueue.errors import AlreadyExists, InvalidArgument
 from django_plaxqueue.values.scalars import DEFAULT_NAME
-
-NAME_HELP = _("Letters, digits, - and _.")
 
 
 def full_name(primitive: Primitive) -> str:
@@ -22,12 +21,12 @@ def full_name(primitive: Primitive) -> str:
 
 
 class NameForm(forms.Form):
-    group = forms.CharField(label=_("Group"))
-    name = forms.CharField(label=_("Name"), help_text=NAME_HELP)
+    group = NameField(label=_("Group"))
+    name = NameField(label=_("Name"), help_text=NAME_HELP)
 
 
 class Primitives(Screen, section=models.Primitive):
-    template = "primitives"
+    template, needs_primitive = "primitives", False
 
     def context(self) -> dict[str, Any]:
         scope, text = self.scope, (self.param("q") or "").lower()
@@ -42,6 +41,7 @@ class Primitives(Screen, section=models.Primitive):
 
 class Create(Action, section=models.Primitive, name="create"):
     permission, label, Form = "create_primitive", _("Create a primitive"), NameForm
+    errors_at = {AlreadyExists: "name"}
 
     def ask(self) -> Question:
         text = gettext("It has queues, snapshots and subscriptions of its own.")
@@ -67,6 +67,10 @@ class Pause(PrimitiveAction, section=models.Primitive, name="pause"):
     permission, label, destructive = "pause_primitive", _("Pause"), True
 
     def ask(self) -> Question:
+        if self.primitive.paused:
+            return Question(
+                gettext("Nothing to pause"), gettext("%s is paused already.") % self.name, plan=None
+            )
         hold = self.link("overview_hold", group=self.primitive.group, primitive=self.primitive.name)
         return Question(
             gettext("Pause %s?") % self.name,
@@ -84,6 +88,8 @@ class Resume(PrimitiveAction, section=models.Primitive, name="resume"):
     permission, label = "resume_primitive", _("Resume")
 
     def ask(self) -> Question:
+        if not self.primitive.paused:
+            return Question(gettext("Nothing to resume"), gettext("%s is not paused.") % self.name, plan=None)
         return Question(gettext("Resume %s?") % self.name, gettext("Jobs are accepted and delivered again."))
 
     def run(self, plan: Plan, **data: Any) -> Result:
@@ -93,6 +99,7 @@ class Resume(PrimitiveAction, section=models.Primitive, name="resume"):
 
 class Fork(PrimitiveAction, section=models.Primitive, name="fork"):
     permission, label, Form = "fork_primitive", _("Fork"), NameForm
+    errors_at = {AlreadyExists: "name"}
 
     def ask(self) -> Question:
         return Question(
@@ -108,6 +115,7 @@ class Fork(PrimitiveAction, section=models.Primitive, name="fork"):
 
 class Delete(PrimitiveAction, section=models.Primitive, name="remove"):
     permission, label, destructive = "delete_primitive", _("Delete"), True
+    errors_at = {InvalidArgument: "name"}
 
     class Form(forms.Form):
         name = forms.CharField(label=_("Type its name to confirm"))

@@ -1,10 +1,8 @@
-"""What every screen shares: its permission, its scope, its links, its paging and its errors."""
+"""What every screen shares: its permission, its links, its paging and its errors."""
 
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Callable
 from typing import Any, ClassVar
 from urllib.parse import urlencode
-from uuid import UUID
 
 import django
 import psycopg
@@ -12,35 +10,31 @@ from django.contrib.admin import AdminSite
 from django.core import signing
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.core.paginator import Page, Paginator
-from django.db import ProgrammingError, connections, router
-from django.db.models import Model, QuerySet
+from django.db import ProgrammingError
+from django.db.models import Model
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.urls import register_converter, reverse
 from django.urls.converters import StringConverter
 from django.utils.translation import gettext as _
-from django.views import View
 
 from django_plaxqueue import models
-from django_plaxqueue.admin.site import SCREENS, SECTIONS, has_permission
-from django_plaxqueue.client.locator import Locator
-from django_plaxqueue.client.queue import Queue
-from django_plaxqueue.client.stats import scope_of
+from django_plaxqueue.admin.scoped import ScopedView
+from django_plaxqueue.admin.sections import SECTIONS, has_permission
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
-from django_plaxqueue.store.db.database import connection_for, table, write_alias
-from django_plaxqueue.store.queries import scopes
-from django_plaxqueue.store.queries.scopes import Scope
+from django_plaxqueue.store.db.database import connection_for
+from django_plaxqueue.store.queries.scopes import QueueName
 from django_plaxqueue.store.statements import acting_as
-from django_plaxqueue.values import records, scalars
-from django_plaxqueue.values.scalars import DEFAULT_NAME
+from django_plaxqueue.values import records
 
 PAGE = 50
 #: The most jobs that a count reads: on a page with few rows, and on any other.
 CAPS, FEW_ROWS = (1000, 100), 12
 #: How many rows a page looks through for something that no index finds: at first, and when asked for more.
 WINDOWS = (5_000, 500_000)
-#: The parameters that every link passes on.
-NARROWING = ("database", "group", "primitive")
+
+#: By the end of its URL's name, such as "job_changelist".
+SCREENS: dict[str, type["Screen"]] = {}
 
 
 class JobIdConverter(StringConverter):
@@ -52,7 +46,7 @@ class JobIdConverter(StringConverter):
 register_converter(JobIdConverter, "plaxqueue_job_id")
 
 
-class Screen(View):
+class Screen(ScopedView):
     section: ClassVar[type[Model]]
     route: ClassVar[str]
     template: ClassVar[str]
@@ -61,6 +55,12 @@ class Screen(View):
     #: For the button that leads here.
     label: ClassVar[Any] = ""
     destructive: ClassVar[bool] = False
+    #: Whether the page keeps itself up to date.
+    live: ClassVar[bool] = False
+    #: False for a page that has something to show where there is no primitive.
+    needs_primitive: ClassVar[bool] = True
+    #: Whether the parameter `tenant` filters its jobs. Every link between two such screens passes it on.
+    by_tenant: ClassVar[bool] = False
     site: AdminSite = None  # type: ignore[assignment]
 
     def __init_subclass__(cls, section: type[Model] | None = None, name: str = "changelist") -> None:
@@ -98,85 +98,41 @@ class Screen(View):
             return self.explain(_("This database has no queue tables yet. Run manage.py migrate."), 200)
 
     def get(self, request: HttpRequest) -> HttpResponseBase:
+        if self.needs_primitive and self.target[0].narrowed and not self.primitives:
+            raise self.no_primitive()
         return self.render(self.template, self.context())
 
     def context(self) -> dict[str, Any]:
         return {}
 
     def explain(self, message: str, status: int) -> HttpResponse:
-        return self.render("error", {"title": _("This cannot be shown"), "message": message}, status)
+        self.several_primitives = False  # The database may be what is wrong.
+        context = {"title": _("This cannot be shown"), "message": message, "live": False}
+        return self.render("error", context, status)
 
     def render(self, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
         tabs = {f"{model._meta.model_name}_changelist": label for model, (label, _) in SECTIONS.items()}
+        narrowed = self.param("group") or self.param("primitive")
+        show_primitives = narrowed or self.section is models.Primitive or self.several_primitives
+        if not show_primitives:
+            del tabs["primitive_changelist"]
         shared = {
             **self.site.each_context(self.request),
             "screen": self,
             "title": SECTIONS[self.section][0],
             "tabs": [(name, label) for name, label in tabs.items() if self.permitted(name)],
             "tab": (self.home, tabs[self.home]),
+            "show_primitives": show_primitives,
+            "live": self.live,
             "listed_breadcrumbs": django.VERSION >= (6, 1),
         }
         return render(self.request, f"admin/plaxqueue/{template}.html", shared | context, status=status)
-
-    # What the URL asks for.
-
-    def param(self, name: str) -> str | None:
-        return scalars.storable(self.request.GET.get(name, "").strip(), 1000) or None
-
-    @cached_property
-    def databases(self) -> list[str]:
-        others = [
-            alias
-            for alias in connections
-            if connections[alias].vendor == "postgresql" and router.allow_migrate_model(alias, models.Job)
-        ]
-        return list(dict.fromkeys([write_alias(), *others]))
-
-    @cached_property
-    def scope(self) -> Scope:
-        using = scalars.choice(self.param("database") or self.databases[0], "database", self.databases)
-        return scope_of(using, self.param("group"), self.param("primitive"))
-
-    @cached_property
-    def target(self) -> tuple[Scope, str | None]:
-        """The scope, narrowed further by `queue`: a full name, or a bare one within the scope."""
-        scope, given = self.scope, self.param("queue")
-        if not given:
-            return scope, None
-        *place, name = given.split("/")
-        if len(place) == 2:
-            scope = scope_of(scope.using, *place)
-        elif not scope.primitive and scope.group in (None, DEFAULT_NAME):
-            scope = scope_of(scope.using, None, DEFAULT_NAME)
-        return scope, scalars.name(name if len(place) == 2 else given, "queue")
-
-    @cached_property
-    def primitives(self) -> dict[UUID, str]:
-        return scopes.members(self.target[0])
-
-    def rows(self, model: type[Model]) -> QuerySet[Any]:
-        """A table's rows that belong to the scope."""
-        scope = self.target[0]
-        rows = table(model, scope.using)
-        return rows.filter(primitive_id__in=list(self.primitives)) if scope.narrowed else rows
-
-    def queue_of(self, row: Any) -> Queue:
-        return Queue(Locator(self.scope.using, row.primitive_id), row.queue)
-
-    def name_of(self, row: Any) -> str:
-        """The full name of a row's queue."""
-        primitive = self.primitives.get(row.primitive_id, _("(deleted)"))
-        return scopes.label(row.primitive_id, primitive, row.queue)
 
     # Links.
 
     @property
     def home(self) -> str:
         return f"{self.section._meta.model_name}_changelist"
-
-    @cached_property
-    def narrowing(self) -> dict[str, str]:
-        return {name: value for name in NARROWING if (value := self.param(name))}
 
     def link(self, name: str, pk: int | None = None, /, **params: Any) -> str:
         """Another screen's URL, in this one's scope. A parameter that is None is left out."""
@@ -186,12 +142,20 @@ class Screen(View):
                 f"admin:django_plaxqueue_{name}", args=args, current_app=self.site.name
             )
         path = self._paths[name] if pk is None else f"{self._paths[name].removesuffix('0/')}{pk}/"
-        return _url(path, (self.narrowing | params).items())
+        tenant = self.param("tenant") if self.by_tenant and SCREENS[name].by_tenant else None
+        return self._url(path, {**self.narrowing, "tenant": tenant, **params})
 
     def here(self, **changes: Any) -> str:
         """This URL with other parameters, from its first page."""
         given = self.request.GET.dict() | {"page": None, "after": None} | changes
-        return _url(self.request.path, given.items())
+        return self._url(self.request.path, given)
+
+    def _url(self, path: str, params: dict[str, Any]) -> str:
+        def spell(value: Any) -> str:
+            return value.full if isinstance(value, QueueName) and self.several_primitives else str(value)
+
+        given = [(name, spell(value)) for name, value in params.items() if value is not None]
+        return f"{path}?{urlencode(given, safe='/')}" if given else path
 
     # Paging.
 
@@ -217,8 +181,3 @@ class Screen(View):
     @property
     def window(self) -> int:
         return WINDOWS[bool(self.param("after"))]
-
-
-def _url(path: str, params: Iterable[tuple[str, Any]]) -> str:
-    query = urlencode([(name, str(value)) for name, value in params if value is not None], safe="/")
-    return f"{path}?{query}" if query else path

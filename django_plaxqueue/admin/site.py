@@ -1,42 +1,16 @@
 """Adding the screens to an AdminSite: one ModelAdmin for each section, with none of its usual views."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.contrib import admin
 from django.db import connections
-from django.db.models import Model
 from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest
 from django.urls import URLPattern, path, reverse_lazy
-from django.utils.translation import gettext_lazy as _
 from django.views.generic import RedirectView
 
-from django_plaxqueue import models
-
-if TYPE_CHECKING:
-    from django_plaxqueue.admin.screen import Screen
-
-#: In the order of their tabs, each section's label and the permission to see it.
-SECTIONS: dict[type[Model], tuple[Any, str]] = {
-    models.Overview: (_("Overview"), "view_job"),
-    models.Job: (_("Jobs"), "view_job"),
-    models.DeadLetter: (_("Dead letters"), "view_job"),
-    models.ArchivedJob: (_("Archive"), "view_archivedjob"),
-    models.Schedule: (_("Schedules"), "view_schedule"),
-    models.Worker: (_("Workers"), "view_worker"),
-    models.Primitive: (_("Primitives"), "view_primitive"),
-    models.Snapshot: (_("Snapshots"), "view_snapshot"),
-    models.Subscription: (_("Subscriptions"), "view_subscription"),
-    models.Token: (_("Tokens"), "view_token"),
-    models.AuditEntry: (_("Audit log"), "view_auditentry"),
-}
-
-#: By the end of its URL's name, such as "job_changelist".
-SCREENS: dict[str, type["Screen"]] = {}
-
-
-def has_permission(request: HttpRequest, codename: str) -> bool:
-    return request.user.has_perm(f"django_plaxqueue.{codename}")
+from django_plaxqueue.admin.screen import SCREENS, Screen
+from django_plaxqueue.admin.sections import SECTIONS, has_permission
 
 
 class SectionAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -55,7 +29,7 @@ class SectionAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             urls.append(path("<pk>/change/", self.admin_site.admin_view(to_list), name=f"{prefix}_change"))
         return urls
 
-    def _view(self, screen: type["Screen"]) -> Any:
+    def _view(self, screen: type[Screen]) -> Any:
         view: Any = self.admin_site.admin_view(screen.as_view(site=self.admin_site))
         view.login_url = reverse_lazy("admin:login", current_app=self.admin_site.name)
         # Each batch commits alone, so that a long action holds no lock for long.

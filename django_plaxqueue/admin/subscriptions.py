@@ -7,10 +7,12 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_plaxqueue import models
-from django_plaxqueue.admin.actions import Action, Plan, Question, Result
-from django_plaxqueue.admin.primitives import NAME_HELP, PrimitiveAction
+from django_plaxqueue.admin.actions import Action, Outcome, Plan, Question, Result
+from django_plaxqueue.admin.fields import NAME_HELP, NameField
+from django_plaxqueue.admin.primitives import PrimitiveAction
 from django_plaxqueue.admin.screen import Screen
 from django_plaxqueue.client.primitive import get_primitive
+from django_plaxqueue.errors import NotFound
 from django_plaxqueue.values.scalars import DEFAULT_NAME
 
 
@@ -25,12 +27,13 @@ class Subscriptions(Screen, section=models.Subscription):
 
 class Subscribe(Action, section=models.Subscription, name="create"):
     permission, label = "create_subscription", _("Subscribe a queue")
+    errors_at = {NotFound: "primitive"}
 
     class Form(forms.Form):
-        topic = forms.CharField(label=_("Topic"), help_text=NAME_HELP)
-        group = forms.CharField(label=_("Group"))
-        primitive = forms.CharField(label=_("Primitive"))
-        queue = forms.CharField(label=_("Queue"))
+        topic = NameField(label=_("Topic"), help_text=NAME_HELP)
+        group = NameField(label=_("Group"))
+        primitive = NameField(label=_("Primitive"))
+        queue = NameField(label=_("Queue"))
 
     def ask(self) -> Question:
         text = gettext("From now on it gets a copy of what any group publishes to the topic.")
@@ -40,7 +43,8 @@ class Subscribe(Action, section=models.Subscription, name="create"):
 
     def run(self, plan: Plan, **data: Any) -> Result:
         primitive = get_primitive(data["primitive"], group=data["group"], using=self.scope.using)
-        primitive.topics.subscribe(data["topic"], data["queue"])
+        if not primitive.topics.subscribe(data["topic"], data["queue"]):
+            return Outcome(gettext("%(queue)s was subscribed to %(topic)s already.") % data, ok=False)
         return gettext("%(queue)s is subscribed to %(topic)s.") % data
 
 
@@ -53,5 +57,6 @@ class Unsubscribe(PrimitiveAction, section=models.Subscription, name="remove"):
         return Question(title, gettext("The queue keeps the jobs that it has."))
 
     def run(self, plan: Plan, **data: Any) -> Result:
-        self.primitive.topics.unsubscribe(self.param("topic") or "", self.param("name") or "")
+        if not self.primitive.topics.unsubscribe(self.param("topic") or "", self.param("name") or ""):
+            return Outcome(gettext("Nothing was changed: the queue was not subscribed."), ok=False)
         return gettext("Unsubscribed.")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from django.db.transaction import atomic
 
 from django_plaxqueue.cli.console import Console, counted
-from django_plaxqueue.cli.parsing import QUEUE, Commands, argument, queue_of
+from django_plaxqueue.cli.parsing import ONLY_TENANT, QUEUE, Commands, argument, queue_of
 from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.client.managing import FINISHED
 from django_plaxqueue.client.queue import Queue
@@ -20,6 +20,7 @@ FILTERS = (
     argument("--older-than", metavar="DURATION", help="only jobs that finished this long ago, such as 7d"),
     argument("--task", metavar="PATH", help="only jobs of this task"),
     argument("--error-type", metavar="PATH", help="only jobs whose error_type is this; `show` prints it"),
+    ONLY_TENANT,
 )
 IDS_OR_ALL = (
     argument("ids", nargs="*", metavar="ID", help="job ids"),
@@ -82,7 +83,7 @@ def replay(console: Console, options: Namespace) -> None:
 def _by_id(options: Namespace) -> bool:
     if bool(options.ids) == options.all_dead:
         raise InvalidArgument("Give either job ids or --all-dead.")
-    for name in ("older_than", "task", "error_type", "spread"):
+    for name in ("older_than", "task", "error_type", "tenant", "spread"):
         if options.ids and getattr(options, name, None) is not None:
             raise InvalidArgument(f"--{name.replace('_', '-')} goes with --all-dead, not with job ids.")
     return bool(options.ids)
@@ -99,7 +100,7 @@ def _each(queue: Queue, change: Callable[[int], None], ids: list[str]) -> int:
 
 
 def _select(queue: Queue, status: str, options: Namespace) -> Selection:
-    given = {name: getattr(options, name) for name in ("older_than", "task", "error_type")}
+    given = {name: getattr(options, name) for name in ("older_than", "task", "error_type", "tenant")}
     return queue.select(status, **{name: value for name, value in given.items() if value is not None})
 
 

@@ -6,6 +6,7 @@ from django_plaxqueue.cli.console import Console, as_dict, as_json
 from django_plaxqueue.cli.parsing import (
     ONLY_GROUP,
     ONLY_PRIMITIVE,
+    ONLY_TENANT,
     PAGING,
     QUEUE,
     Commands,
@@ -24,19 +25,24 @@ commands = Commands()
 
 
 @commands.add(
-    "jobs", *QUEUE, argument("--status", choices=[*STATUSES, "waiting"], help="only these"), *PAGING
+    "jobs",
+    *QUEUE,
+    argument("--status", choices=[*STATUSES, "waiting"], help="only these"),
+    ONLY_TENANT,
+    *PAGING,
 )
 def jobs(console: Console, options: Namespace) -> None:
     """List a queue's jobs."""
-    page = queue_of(options).jobs(options.status, options.limit, options.after)
+    page = queue_of(options).jobs(options.status, options.limit, options.after, tenant=options.tenant)
     rows = (
         as_dict(job) | {"body": as_json(job.body), "error": tracebacks.of_job(job) or None}
         for job in page.data
     )
     time = "completed_at" if options.status in ("done", "dead") else "run_at"
     task = "task" if any(job.task for job in page.data) else ""
+    tenant = "tenant" if any(job.tenant for job in page.data) else ""
     error = "error" if any(tracebacks.of_job(job) for job in page.data) else ""
-    console.page(page, rows, f"id status attempts priority {time} {task} {error} body", "No jobs.")
+    console.page(page, rows, f"id status attempts priority {time} {tenant} {task} {error} body", "No jobs.")
 
 
 @commands.add(

@@ -19,6 +19,7 @@ from django_plaxqueue.cli.parsing import (
 )
 from django_plaxqueue.client.audit import audit_entries
 from django_plaxqueue.client.health import KINDS, Problem, problems, stalled
+from django_plaxqueue.client.primitive import list_primitives
 from django_plaxqueue.client.workers import list_workers
 from django_plaxqueue.errors import NotFound
 from django_plaxqueue.values import durations, scalars
@@ -112,6 +113,8 @@ def health(console: Console, options: Namespace) -> None:
         found = _probe(options.worker, options.database)
     else:
         primitive = None if options.primitive is None else primitive_of(options).id
+        if options.group is not None and not list_primitives(options.group, using=options.database):
+            raise NotFound(f"There is no primitive in group {options.group!r}.")
         found = problems(options.database, options.group, primitive)
     found = [problem for problem in found if problem.kind not in options.ignore]
     console.table(found, "kind since message", "No problems.")

@@ -26,6 +26,7 @@ ONLY_GROUP = argument("--group", help="only this group (default: all)")
 ONLY_PRIMITIVE = argument("--primitive", help="only this primitive, by name or id (default: all)")
 PRIMITIVE = (argument("--primitive", help="a primitive's name or id (default: default)"), GROUP)
 QUEUE = (argument("queue", help="the queue's name"), *PRIMITIVE)
+ONLY_TENANT = argument("--tenant", help="only this tenant's jobs")
 PAGING = (
     argument("--limit", type=int, default=50, metavar="N", help="how many to list, up to 1000 (default: 50)"),
     argument("--after", metavar="CURSOR", help="go on from where the last page ended"),

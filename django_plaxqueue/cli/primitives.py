@@ -78,7 +78,9 @@ def restore(console: Console, options: Namespace) -> None:
         console.confirm(
             f"This puts back {counted(preview.restored)} in {label(primitive)}. It drops "
             f"{counted(preview.dropped, 'newer job')}, and {counted(preview.rerun, 'finished job')} "
-            "will run again."
+            f"will run again. Of the dropped jobs, {preview.dropped_unfinished:,} have not finished. "
+            f"It undoes the replay or removal of {counted(preview.reverted)}, "
+            f"and the mending of {preview.rewritten:,}."
         )
     with console.progress("Restoring"):
         count = primitive.restore(options.snapshot, wait=options.wait)

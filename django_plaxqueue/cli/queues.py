@@ -9,6 +9,12 @@ from django_plaxqueue.values.limits import NAMES
 
 commands = Commands()
 
+TENANT = argument("--tenant", help="one tenant, in place of the whole queue")
+
+
+def _named(options: Namespace) -> str:
+    return f"{options.queue}, for tenant {options.tenant}," if options.tenant else str(options.queue)
+
 
 @commands.add("queues", *PRIMITIVE)
 def queues(console: Console, options: Namespace) -> None:
@@ -26,28 +32,29 @@ def queues(console: Console, options: Namespace) -> None:
 
 
 @commands.add(
-    "hold", *QUEUE, argument("--for", dest="duration", help="release it after this long, such as 10m")
+    "hold", *QUEUE, TENANT, argument("--for", dest="duration", help="release it after this long, such as 10m")
 )
 def hold(console: Console, options: Namespace) -> None:
     """Stop a queue's deliveries. Sends are still accepted."""
     queue = queue_of(options)
-    queue.hold(options.duration)
-    now = queue.settings()
+    queue.hold(options.duration, tenant=options.tenant)
+    now = queue.settings(tenant=options.tenant)
     until = as_text(now.held_until or ("it is released" if now.held else "now"))
-    console.result(now, f"{queue.name} is on hold until {until}.")
+    console.result(now, f"{_named(options)} is on hold until {until}.")
 
 
-@commands.add("release", *QUEUE)
+@commands.add("release", *QUEUE, TENANT)
 def release(console: Console, options: Namespace) -> None:
     """End a hold."""
     queue = queue_of(options)
-    queue.release()
-    console.result(queue.settings(), f"Released {queue.name}.")
+    queue.release(tenant=options.tenant)
+    console.result(queue.settings(tenant=options.tenant), f"Released {_named(options).removesuffix(',')}.")
 
 
 @commands.add(
     "limits",
     *QUEUE,
+    argument("--tenant", help="one tenant in place of the whole queue, or '*' for each tenant"),
     argument(
         "--max-in-flight", type=whole_or_none, default=SUPPRESS, metavar="N", help="jobs at once, or 'none'"
     ),
@@ -64,5 +71,5 @@ def limits(console: Console, options: Namespace) -> None:
     queue = queue_of(options)
     changes = {name: getattr(options, name) for name in NAMES if name in options}
     if changes or options.reset:
-        queue.configure(**changes, reset=options.reset)
-    console.details(queue.settings())
+        queue.configure(**changes, tenant=options.tenant, reset=options.reset)
+    console.details(queue.settings(tenant=options.tenant))

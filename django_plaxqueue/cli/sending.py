@@ -1,31 +1,23 @@
-"""plaxqueue send"""
+"""plaxqueue send and import"""
 
-import io
-import sys
 from argparse import SUPPRESS, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
-from functools import partial
-from typing import Any, TextIO
+from functools import cache
+from typing import Any
 
-from django.db import reset_queries
-from django.db.transaction import atomic
-
-from django_plaxqueue import conf
 from django_plaxqueue.cli.console import Console, as_dict, counted
-from django_plaxqueue.cli.parsing import QUEUE, Argument, Commands, argument, queue_of
+from django_plaxqueue.cli.files import ENCODING, send_file
+from django_plaxqueue.cli.parsing import QUEUE, Argument, Commands, argument, primitive_of, queue_of
+from django_plaxqueue.client import exports
+from django_plaxqueue.client.primitive import get_primitive
 from django_plaxqueue.client.queue import Queue
-from django_plaxqueue.errors import BodyTooLarge, InvalidArgument, PlaxQueueError
+from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.jobs.insert import Row
-from django_plaxqueue.values import bodies
+from django_plaxqueue.values import bodies, scalars
 from django_plaxqueue.values.messages import OPTIONS, Message
 
 commands = Commands()
-
-#: A file is sent in batches of about this many characters, counting ROW_WEIGHT for each row's other columns.
-BATCH_SIZE = 2_000_000
-ROW_WEIGHT = 200
 
 
 def whole_or_none(text: str) -> int | None:
@@ -78,7 +70,7 @@ def job_options(options: Namespace) -> dict[str, Any]:
     *QUEUE,
     argument("body", nargs="?", help=BODY_HELP),
     argument("--file", metavar="PATH", help="JSON Lines, one body to a line; - is standard input"),
-    argument("--encoding", default="utf-8", help="the file's encoding (default: %(default)s)"),
+    ENCODING,
     *option_flags(OPTIONS),
 )
 def send(console: Console, options: Namespace) -> None:
@@ -105,53 +97,47 @@ def _send_file(console: Console, options: Namespace, given: dict[str, Any]) -> N
         raise InvalidArgument("One key for a whole file would drop every line but the first.")
     queue = queue_of(options)
     queue.to_row(Message(None, **given))  # So that a bad option is not blamed on a line.
-    using, _ = queue.locator.resolve()
-    with _open(options.file, options.encoding) as file, console.progress("Sending") as sent, atomic(using):
-        batch: list[Row] = []
-        size = 0
-        for row in _rows(file, queue, given):
-            batch.append(row)
-            size += len(row["body"]) + ROW_WEIGHT
-            if size > BATCH_SIZE:
-                sent.done += len(queue.send_rows(batch))
-                batch, size = [], 0
-                reset_queries()  # With DEBUG on, Django would keep every batch.
-        sent.done += len(queue.send_rows(batch))
-    console.result({"sent": sent.done}, f"Sent {counted(sent.done)}.")
+
+    def to_job(body: Any) -> tuple[Queue, Row]:
+        if exports.is_exported(body):
+            raise InvalidArgument("It is an exported job, and not a body. Use `plaxqueue import`.")
+        return queue, queue.to_row(Message(body, **given))
+
+    sent, _ = send_file(console, options, to_job)
+    console.result({"sent": sent}, f"Sent {counted(sent)}.")
 
 
-def _open(path: str, encoding: str) -> AbstractContextManager[TextIO]:
-    # Bytes that do not decode come through as surrogates, so that their line can be named.
-    try:
-        if path != "-":
-            return open(path, encoding=encoding, errors="surrogateescape")
-        if isinstance(sys.stdin, io.TextIOWrapper):
-            sys.stdin.reconfigure(encoding=encoding, errors="surrogateescape", newline=None)
-    except LookupError:
-        raise InvalidArgument(f"{encoding!r} is not a text encoding.") from None
-    except OSError as error:
-        raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
-    return nullcontext(sys.stdin)
+@commands.add(
+    "import",
+    argument("file", help="JSON Lines, as the admin exports them; - is standard input"),
+    ENCODING,
+    argument("--queue", help="send every job to this queue (default: its own)"),
+    argument("--primitive", help="send every job to this primitive, by name or id (default: its own)"),
+    argument(
+        "--group", help="the primitive's group (default: default, or without --primitive each job's own)"
+    ),
+)
+def import_(console: Console, options: Namespace) -> None:
+    """Send the jobs of an export again, each to its own queue.
 
+    A file is sent whole or not at all.
+    """
+    # Before the file is read, so that a bad option is not blamed on a line.
+    chosen = None if options.primitive is None else primitive_of(options)
+    for name in ("queue", "group"):
+        if getattr(options, name) is not None:
+            scalars.name(getattr(options, name), name)
 
-def _rows(file: TextIO, queue: Queue, given: dict[str, Any]) -> Iterator[Row]:
-    # Escapes and spaces make a line longer than its body, but not without end.
-    longest = 8 * conf.settings().max_body_bytes + 1000
-    number = 0
-    try:
-        for number, line in enumerate(iter(partial(file.readline, longest), ""), 1):  # noqa: B007
-            if len(line) == longest:
-                raise BodyTooLarge(f"It has over {longest:,} characters. Put each body on a line of its own.")
-            line.encode()
-            if text := line.lstrip("\ufeff").strip():
-                yield queue.to_row(Message(bodies.decode(text), **given))
-    except UnicodeError:
-        raise InvalidArgument(
-            f"Line {number or 1} is not {file.encoding} text, so nothing was sent. "
-            "Name the file's encoding, as in --encoding utf-16 or --encoding cp1252."
-        ) from None
-    except PlaxQueueError as error:
-        cause = str(error).replace("line 1 column", "column")
-        if "not valid JSON" in cause:
-            cause += " Each line must be one whole JSON value."
-        raise type(error)(f"Line {number} is refused, so nothing was sent. {cause}") from None
+    @cache
+    def find(group: str, name: str, queue: str) -> Queue:
+        primitive = chosen or get_primitive(name, group=options.group or group, using=options.database)
+        primitive.info()
+        return primitive.queue(options.queue or queue)
+
+    def to_job(value: Any) -> tuple[Queue, Row]:
+        job = exports.read(value)
+        return find(job.group, job.primitive, job.queue), job.row
+
+    sent, duplicates = send_file(console, options, to_job)
+    left = f" Left out {duplicates:,}, since another job holds the same key." if duplicates else ""
+    console.result({"sent": sent, "duplicates": duplicates}, f"Sent {counted(sent)}.{left}")

@@ -5,17 +5,17 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.db.models import BooleanField, Max, Q
-from django.db.models.expressions import RawSQL
+from django.db.models import Max, Q
 
 from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store.db.database import models, table, write_alias
+from django_plaxqueue.store.db.database import write_alias
+from django_plaxqueue.store.queries import audit
 from django_plaxqueue.store.queries.read import read_cursor
+from django_plaxqueue.store.queries.scopes import Scope
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.records import Page
 from django_plaxqueue.values.result_ids import JobId
-from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,32 +48,39 @@ def audit_entries(
 ) -> Page[AuditRecord]:
     """The entries that match every filter given, newest first.
 
-    Only time is indexed, which keeps writes cheap. So give `since` when looking for something rare,
+    Few entries are indexed, which keeps writes cheap. So give `since` when looking for something rare,
     or `scan`, the most entries to look at for one page. Such a page may be empty and still have a `next`.
     """
     limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
     if scan is not None:
         scalars.whole(scan, "scan", 1)
-    using = write_alias(using)
-    log = table(models.AuditEntry, using)
+    using, where = write_alias(using), Q()
     if since is not None:
-        log = log.filter(at__gte=scalars.instant(since, "since"))
-    if after is not None:
-        log = log.filter(id__lt=read_cursor(after, 1)[0])
-    rows = log
+        since = scalars.instant(since, "since")
     if primitive_id is not None:
-        rows = rows.filter(primitive_id=scalars.uuid(primitive_id, "primitive_id"))
-    if group is not None:
-        members = table(models.Primitive, using).filter(group=scalars.name(group, "group")).values("id")
-        default = Q(primitive_id=DEFAULT_PRIMITIVE) if group == DEFAULT_NAME else Q()
-        rows = rows.filter(Q(primitive_id__in=members) | default)
+        where &= Q(primitive_id=scalars.uuid(primitive_id, "primitive_id"))
     if queue is not None:
-        rows = rows.filter(queue=scalars.name(queue, "queue"))
-    if job_id is not None:
-        rows = rows.filter(RawSQL("%s = ANY(job_ids)", (job_number(using, job_id),), BooleanField()))
+        where &= Q(queue=scalars.name(queue, "queue"))
     for column, text in {"action": action, "actor": actor}.items():
         if text is not None:
-            rows = rows.filter(**{column: scalars.storable(str(text))})
+            where &= Q((column, scalars.storable(str(text))))
+    if group is not None:
+        where &= audit.in_scope(Scope(using, scalars.name(group, "group")))
+    if job_id is not None:
+        where &= audit.listing_job(job_number(using, job_id))
+    return page(using, where, limit, after, since=since, scan=scan)
+
+
+def page(
+    using: str, where: Q, limit: int, after: object, *, since: datetime | None, scan: int | None
+) -> Page[AuditRecord]:
+    """The same, for any condition."""
+    log = audit.log(using)
+    if since is not None:
+        log = log.filter(at__gte=since)
+    if after is not None:
+        log = log.filter(id__lt=read_cursor(after, 1)[0])
+    rows = log.filter(where)
     rest = None
     if scan is not None and (newest := log.aggregate(id=Max("id"))["id"]) is not None:
         floor = newest - scan + 1

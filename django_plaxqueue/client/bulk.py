@@ -4,7 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
+from django.db.models import F
+from django.db.models.lookups import LessThanOrEqual
+
+from django_plaxqueue.client import exports
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.selection import BATCH, Selection
@@ -12,9 +17,10 @@ from django_plaxqueue.store import primitives
 from django_plaxqueue.store.jobs.actions import OperatorAction, Step
 from django_plaxqueue.store.queries import finished
 from django_plaxqueue.store.queries.filters import JobFilter
-from django_plaxqueue.store.queries.scopes import QueueName
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values.durations import Duration
+from django_plaxqueue.values.records import CANCELLED
+from django_plaxqueue.values.scalars import MAX_ID
 
 #: A primitive's id, a queue, and the cursor inside it, which is None once that queue is finished.
 Position = tuple[str, str, str | None]
@@ -26,9 +32,12 @@ class Bulk:
 
     match: JobFilter
     before: datetime
+    #: The highest id that was counted. A fork makes new jobs that finished long ago.
+    last_id: int = MAX_ID
+    without_cancelled: bool = False
 
-    def count(self) -> list[tuple[QueueName, int]]:
-        return finished.affected(self.match, self.before)
+    def count(self) -> list[finished.Affected]:
+        return finished.affected(self.match, self.before, self.last_id)
 
     def steps(
         self, action: OperatorAction, start: Position | None = None, spread: Duration | None = None
@@ -43,22 +52,30 @@ class Bulk:
                     break
 
     def export(self) -> Iterator[str]:
-        """Audit the export now, and give the bodies as JSON Lines, in chunks."""
-        for named, count in self.count():
-            primitives.record(
-                Address(self.match.scope.using, named.key[0]), "export", queue=named.queue, count=count
-            )
-        return (chunk for _, selection in self._selections() for chunk in finished.bodies(selection._jobs))
+        """Audit the export now, and give its lines in chunks."""
+        counted = self.count()
+        for each in counted:
+            address = Address(self.match.scope.using, each.queue.primitive_id)
+            primitives.record(address, "export", queue=each.queue.queue, count=each.jobs)
+        queues = sorted((each.queue for each in counted), key=str)
+        return (chunk for queue in queues for chunk in exports.write(queue, self._select(*queue.key)._jobs))
 
-    def _selections(self, start: Position | None = None) -> Iterator[tuple[tuple[str, str], Selection]]:
+    def _selections(self, start: Position | None) -> Iterator[tuple[tuple[str, str], Selection]]:
+        for id, name in finished.queues(self.match):
+            key = (str(id), name)
+            if not start or key > tuple(start[:2]) or (key == tuple(start[:2]) and start[2]):
+                yield key, self._select(id, name)
+
+    def _select(self, primitive: UUID, name: str) -> Selection:
         match = self.match
         given = {"task": match.task, "error_type": match.error_type}
         filters: dict[str, Any] = {name: text or None for name, text in given.items() if text is not None}
-        for id, name in finished.queues(match):
-            key = (str(id), name)
-            if not start or key > tuple(start[:2]) or (key == tuple(start[:2]) and start[2]):
-                queue = Queue(Locator(match.scope.using, id), name)
-                yield (
-                    key,
-                    queue.select(match.status or "dead", before=self.before, ids=match.ids, **filters),
-                )
+        queue = Queue(Locator(match.scope.using, primitive), name)
+        matching = queue.select(
+            match.status or "dead", before=self.before, ids=match.ids, tenant=match.tenant, **filters
+        )
+        # Adding 0 keeps the planner from walking the primary key.
+        jobs = matching._jobs.filter(LessThanOrEqual(F("id") + 0, self.last_id))
+        if self.without_cancelled:
+            jobs = jobs.exclude(error_type=CANCELLED)
+        return Selection(matching._address, jobs)

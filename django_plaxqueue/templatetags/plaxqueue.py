@@ -10,12 +10,13 @@ from django import template
 from django.template import Context
 from django.utils import dateformat, timezone
 from django.utils.formats import number_format
-from django.utils.html import escape, format_html
+from django.utils.html import conditional_escape, escape, format_html, format_html_join
 from django.utils.safestring import mark_safe
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_plaxqueue.masking import redact
+from django_plaxqueue.values import tracebacks
 
 register = template.Library()
 
@@ -43,14 +44,36 @@ def here(context: Context, **changes: Any) -> Any:
 
 
 @register.simple_tag(takes_context=True)
+def anchor(context: Context, screen: str, text: Any, pk: int | None = None, /, **params: Any) -> str:
+    """A link to a screen. Those who may not use it get the text alone."""
+    current = context["screen"]
+    if not current.permitted(screen):
+        return conditional_escape(text)
+    return format_html('<a href="{}">{}</a>', current.link(screen, pk, **params), text)
+
+
+@register.simple_tag(takes_context=True)
 def action(context: Context, screen: str, /, label: str = "", submit: bool = False, **params: Any) -> str:
-    """A button that leads to a screen, for those who may use it. With `submit` it takes the ticked rows."""
+    """A button that leads to a screen, for those who may use it. With `submit` it takes the ticked rows.
+
+    An action returns to this page, with its filters, unless `back` is None.
+    """
     current = context["screen"]
     if not (target := current.permitted(screen)):
         return ""
+    if target.permission and not submit:
+        params.setdefault("back", current.request.get_full_path())
     tag = '<button class="{}" formaction="{}">{}</button>' if submit else '<a class="{}" href="{}">{}</a>'
     style = "pq-button pq-danger" if target.destructive else "pq-button"
     return format_html(tag, style, current.link(screen, **params), label or target.label)
+
+
+@register.simple_tag(takes_context=True)
+def other_filters(context: Context, *own: str) -> str:
+    """Hidden inputs that make a search form keep the URL's parameters, apart from its own."""
+    given = context["screen"].request.GET.items()
+    kept = ((name, value) for name, value in given if name not in (*own, "page", "after"))
+    return format_html_join("", '<input type="hidden" name="{}" value="{}">', kept)
 
 
 @register.filter
@@ -100,22 +123,17 @@ def when(moment: datetime | str | None, exact: bool = False) -> str:
 
 @register.filter
 def status(job: Any) -> str:
-    name = "delayed" if job.status == "ready" and job.run_at.timestamp() > time.time() + 1 else job.status
+    name = job.status
+    if name == "ready" and job.waiting_for:
+        name = "waiting"
+    elif name == "ready" and job.run_at.timestamp() > time.time() + 1:
+        name = "delayed"
     return format_html('<span class="pq-badge pq-{}">{}</span>', name, STATUSES[name])
 
 
-@register.filter
-def last_line(text: str | None) -> str:
-    """What a traceback comes down to, without the exception's module."""
-    line = (text or "").strip().rpartition("\n")[2][:300]
-    return re.sub(r"^(\w+\.)+(?=[A-Z]\w*(: |$))", "", line)
-
-
-@register.filter
-def class_name(path: str) -> str:
-    return path.rpartition(".")[2]
-
-
+register.filter("error_line", tracebacks.of_job)
+register.filter("exception_line", tracebacks.summary)
+register.filter("class_name", tracebacks.class_name)
 register.filter("redacted", redact)
 
 

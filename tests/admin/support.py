@@ -108,7 +108,7 @@ def scene(suffix="", count=1):
     queue = get_queue(name)
     dead, done = kill(queue, count=count, task="gone.send"), finish(queue, "ack", {"ok": 1}, count=count)
     finish(queue, "archive", count=count)
-    queue.send("running")
+    running = queue.send("running").id
     queue.receive()[0].progress(1, 4, "resizing")
     ready = [queue.send(n, concurrency_key="k").id for n in range(count)]
     queue.send("later", delay="1h")
@@ -117,22 +117,33 @@ def scene(suffix="", count=1):
     jobs.snapshot("before")
     jobs.topics.subscribe("news", "inbox")
     token, _ = create_token(f"ci{suffix}")
-    add_worker(f"worker{suffix}", running=done)
+    add_worker(f"worker{suffix}", running=[running, *done])
     add_schedule(f"nightly{suffix}")
     save_schedule(f"weekly{suffix}", cron="@weekly", queue=name)
     of_queue, of_primitive = {"queue": name}, {"id": jobs.id}
     params = {
-        **dict.fromkeys(["overview_queue", "overview_hold", "overview_release", "overview_limits"], of_queue),
+        **dict.fromkeys(["overview_queue", "overview_hold", "overview_limits"], of_queue),
         **{f"job_{verb}": {"id": ready} for verb in ("cancel", "discard")},
         "job_mend": {"id": dead[0]},
         "job_purge": {"older_than": "0s"},
         "archivedjob_replay": {"id": models.ArchivedJob.objects.latest("id").id},
-        **{f"primitive_{verb}": of_primitive for verb in ("pause", "resume", "fork", "remove")},
+        **{f"primitive_{verb}": of_primitive for verb in ("pause", "fork", "remove")},
         "snapshot_create": of_primitive,
         **{f"snapshot_{verb}": {**of_primitive, "name": "before"} for verb in ("restore", "remove")},
         "subscription_remove": {**of_primitive, "topic": "news", "name": "inbox"},
-        **{f"schedule_{verb}": {"name": f"nightly{suffix}"} for verb in ("pause", "resume", "run")},
+        **{f"schedule_{verb}": {"name": f"nightly{suffix}"} for verb in ("pause", "run")},
         **{f"schedule_{verb}": {"name": f"weekly{suffix}"} for verb in ("edit", "remove")},
         "token_revoke": {"id": token.id},
     }
+    held = get_queue(f"held{suffix}")
+    held.hold()
+    paused = create_primitive(f"paused{suffix}", group="team")
+    paused.pause()
+    add_schedule(f"paused{suffix}", paused=True)
+    params |= {
+        "overview_release": {"queue": held.name},
+        "primitive_resume": {"id": paused.id},
+        "schedule_resume": {"name": f"paused{suffix}"},
+    }
+    models.Sample.objects.create(queue=name, task="gone.send", outcome="done", count=1, waits=[1], runs=[2])
     return lambda screen: url(screen, *(dead[:1] if screen == "job_change" else ()), **params.get(screen, {}))

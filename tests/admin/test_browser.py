@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from pytest_django.live_server_helper import LiveServer
 
 from django_plaxqueue import get_queue
-from django_plaxqueue.admin import dead
+from django_plaxqueue.admin import actions
 from django_plaxqueue.client import bulk
 from tests.admin.support import finish, kill, scene, statuses, url
 from tests.programs import require
@@ -46,7 +46,7 @@ def page(live_server, admin_client, monkeypatch):
 
 def test_find_a_failure_read_it_replay_its_group_and_purge(page, monkeypatch):
     monkeypatch.setattr(bulk, "BATCH", 2)
-    monkeypatch.setattr(dead, "SECONDS", 0)
+    monkeypatch.setattr(actions, "SECONDS", 0)
     [other] = kill(error=KeyError("user"))
     group = kill(error=TimeoutError("the <b>mail</b> server is down"), count=5, body={"to": "sam"})
     finish("emails", "ack", count=3)
@@ -64,6 +64,7 @@ def test_find_a_failure_read_it_replay_its_group_and_purge(page, monkeypatch):
     expect(page.get_by_text("Replayed 5 dead jobs.")).to_be_visible()
     assert [id for id, status in sorted(statuses().items()) if status == "ready"] == group
 
+    page.locator("#pq").get_by_role("link", name="Dead letters").click()
     page.get_by_role("link", name="List them one by one").click()
     page.get_by_label("Select all").check()
     page.get_by_role("button", name="Discard selected").click()
@@ -71,10 +72,9 @@ def test_find_a_failure_read_it_replay_its_group_and_purge(page, monkeypatch):
     expect(page.get_by_text("Discarded 1 dead job.")).to_be_visible()
     assert other not in statuses()
 
-    page.get_by_role("link", name="Jobs", exact=True).click()
+    page.locator("#pq").get_by_role("link", name="Jobs", exact=True).click()
     page.get_by_role("link", name="Purge").click()
     page.get_by_label("Older than").fill("0s")
-    expect(page.locator("#pq-confirm")).to_be_hidden()
     page.get_by_role("button", name="Preview").click()
     page.get_by_role("button", name="Purge").click()
     expect(page.get_by_text("Purged 3 done jobs.")).to_be_visible()
@@ -145,7 +145,7 @@ def test_add_a_schedule_see_its_slots_edit_it_and_delete_it(page):
     page.get_by_role("button", name="Save").click()
     expect(slots).to_contain_text(["09:30:00 JST"] * 5)
     page.get_by_role("button", name="Save").click()
-    expect(page.locator("tbody")).to_contain_text("30 9 * * * (Asia/Tokyo)")
+    expect(page.locator("#pq tbody")).to_contain_text("30 9 * * * (Asia/Tokyo)")
 
     page.get_by_role("link", name="Delete").click()
     page.get_by_role("button", name="Delete").click()

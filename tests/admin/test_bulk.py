@@ -9,7 +9,7 @@ from django.db import connection
 from django.utils import timezone
 
 from django_plaxqueue import Message, get_queue, models
-from django_plaxqueue.admin import dead, screen
+from django_plaxqueue.admin import actions, screen
 from django_plaxqueue.client import bulk
 from tests.admin.support import age, finish, kill, plan, statuses, text, url
 
@@ -20,7 +20,7 @@ emails = get_queue("emails")
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(bulk, "BATCH", 2)
-    monkeypatch.setattr(dead, "SECONDS", 0)
+    monkeypatch.setattr(actions, "SECONDS", 0)
 
 
 def with_status(status):
@@ -75,7 +75,7 @@ def test_jobs_that_die_after_the_count_are_left_alone(operator, action):
     [job] = emails.receive()
     kill(count=2)
     page = operator.open(action, status="dead", older_than="0s")
-    assert "2 dead jobs?" in text(page)
+    assert "2 dead jobs" in text(page)
     job.dead_letter("late")
     late = [old, *kill(), *kill("new")]
     assert "2 dead jobs." in text(operator.confirm(page))
@@ -129,7 +129,7 @@ def test_purge_previews_by_status_and_age(operator):
     old, new, dead_ids = finish(emails, "ack", count=2), finish(emails, "ack"), kill()
     age(models.Job, 8 * 1440, "completed_at", id__in=old + dead_ids)
     assert "with a unit" in operator.read("job_purge", older_than="7")
-    assert "Purge 3 done jobs?" in operator.read("job_purge", older_than="0s")
+    assert "Purge 3 done jobs older than 0s?" in operator.read("job_purge", older_than="0s")
     assert "Purged 2 done jobs." in operator.do("job_purge")
     assert sorted(statuses()) == new + dead_ids
 
@@ -142,8 +142,7 @@ def test_export_is_json_lines_and_is_audited(operator, async_client, admin_user)
     response = operator.confirm(page)
     content = response.getvalue()
     assert response["Content-Disposition"] == 'attachment; filename="emails-dead.jsonl"'
-    assert content.startswith(b'"=1+1"\n')
-    assert [json.loads(line) for line in content.splitlines()] == bodies
+    assert [json.loads(line)["body"] for line in content.splitlines()] == bodies
     entry = models.AuditEntry.objects.latest("id")
     assert (entry.actor, entry.action, entry.detail["count"]) == ("admin admin", "export", 603)
 

@@ -73,7 +73,7 @@ def test_a_restore_says_what_it_drops_and_runs_again(operator):
     emails.receive()[0].ack()
     emails.send("a"), emails.send("b")
     page = operator.open("snapshot_restore", id=primitive.id, name="deploy")
-    assert re.search(r"will be dropped ?2 ?Jobs finished since, which will run again ?1", text(page))
+    assert re.search(r"will be lost ?2.*will be dropped ?0.*will run again ?1", text(page))
     operator.confirm(page)
     assert [job.id for job in emails.receive(max=5)] == [kept]
     operator.do("snapshot_remove", id=primitive.id, name="deploy")
@@ -99,7 +99,7 @@ def test_schedules(operator):
     assert get_queue("reports").count().visible == 1
     operator.do("schedule_resume", name="nightly")
     assert not list_schedules()[0].paused
-    assert "There is no schedule" in operator.do("schedule_run", name="other")
+    assert "There is no schedule" in text(operator.client.get(url("schedule_run", name="other")))
 
 
 def test_a_token_is_shown_once_and_can_be_revoked(operator):

@@ -196,7 +196,7 @@ def test_the_overview_leads_with_problems_and_their_queues(operator):
     for n in range(5):
         kill(f"z{n}")
     page = operator.open("overview_changelist")
-    assert [row[0] for row in page.context["rows"][:6]] == ["z0", "z1", "z2", "z3", "z4", "a0"]
+    assert [str(row[0]) for row in page.context["rows"][:6]] == ["z0", "z1", "z2", "z3", "z4", "a0"]
     assert text(page).count("has new dead letters") == 3
     assert "2 more like this" in text(page)
     assert url("deadletter_changelist", queue="z0") in links(page)

@@ -97,7 +97,7 @@ def test_redaction_covers_all_but_mending_and_exporting(operator, settings):
         assert "***" in operator.read(*page)
     assert "the REDACT function failed" in operator.read("job_change", odd)
     assert "hunter2" in operator.read("job_mend", id=dead)
-    assert json.loads(operator.confirm(operator.open("deadletter_export")).getvalue()) == body
+    assert json.loads(operator.confirm(operator.open("deadletter_export")).getvalue())["body"] == body
 
 
 def test_mending_checks_the_body_and_keeps_what_was_typed(operator):

@@ -36,7 +36,7 @@ def test_every_screen_masks_by_name_and_mend_and_export_do_not(operator):
         assert ("hunter2" in shown, MASK in shown, "sam" in shown) == (False, True, True), page
     assert "t-17" in operator.read("job_change", dead)
     assert "hunter2" in operator.read("job_mend", id=dead)
-    assert json.loads(operator.confirm(operator.open("deadletter_export")).getvalue()) == body
+    assert json.loads(operator.confirm(operator.open("deadletter_export")).getvalue())["body"] == body
 
 
 def test_the_screens_mask_a_tasks_positional_arguments(operator):

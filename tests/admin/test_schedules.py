@@ -50,14 +50,14 @@ def test_a_timing_is_saved_only_once_its_slots_were_shown(operator):
         ({"body": "{"}, "not valid JSON"),
         ({"queue": "no/such/queue"}, "no primitive"),
         ({"queue": ""}, "one of queue and task"),
-        ({"priority": "high"}, "priority must be a whole number"),
+        ({"priority": "high"}, "Priority must be a whole number"),
         ({"task": "os.system"}, "no task 'os.system'"),
-        ({"task": sync_user.module_path, "args": "[1]", "queue": "", "priority": "999"}, "priority"),
+        ({"task": sync_user.module_path, "args": "[1]", "queue": "", "priority": "999"}, "Priority"),
     ],
 )
 def test_a_mistake_is_explained_and_what_was_typed_is_kept(operator, mistake, cause):
     page = operator.confirm(operator.open("schedule_create"), **TYPED | mistake)
-    assert cause in str(page.context["form"].non_field_errors()).replace("&#x27;", "'")
+    assert cause in str(page.context["form"].errors).replace("&#x27;", "'")
     assert (as_shown(page)["timezone"], list_schedules()) == ("Asia/Tokyo", [])
 
 

@@ -9,7 +9,8 @@ from django.test.utils import CaptureQueriesContext
 
 from django_plaxqueue import create_primitive, get_primitive, get_queue, models
 from django_plaxqueue.admin import screen as screen_module
-from django_plaxqueue.admin.site import SCREENS, SECTIONS
+from django_plaxqueue.admin.screen import SCREENS
+from django_plaxqueue.admin.sections import SECTIONS
 from django_plaxqueue.templatetags.plaxqueue import STATUSES
 from django_plaxqueue.values import receipts
 from tests.admin.support import kill, links, plan, scene, statuses, text, url

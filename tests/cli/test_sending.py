@@ -5,11 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 from django.db import connection
-from django.urls import reverse
 
-from django_plaxqueue import Message, get_queue
+from django_plaxqueue import get_queue
 from django_plaxqueue.models import Job
-from tests.admin.support import plan
 from tests.waiting import wait_until
 
 mail = get_queue("mail")
@@ -94,22 +92,11 @@ def test_a_file_as_people_save_it(cli, tmp_path, text, encoding):
     ids=range(9),
 )
 def test_a_bad_line_is_named_and_nothing_is_sent(cli, monkeypatch, line, cause):
-    monkeypatch.setattr("django_plaxqueue.cli.sending.BATCH_SIZE", 1)
+    monkeypatch.setattr("django_plaxqueue.cli.files.BATCH_SIZE", 1)
     message = cli.error("send mail --file -", stdin=b"1\n\n2\n" + line + b"\n3\n")
     assert "Line 4 " in message
     assert cause in message
     assert bodies() == []
-
-
-def test_what_the_admin_exports_can_be_sent_again(cli, admin_client):
-    old, odd = get_queue("old"), [*BODIES, "line\nbreak\r\0", {"z": 1e22, "a": ""}]
-    old.send_batch(map(Message, odd))
-    for job in old.receive(10):
-        job.dead_letter("no")
-    page = reverse("admin:django_plaxqueue_deadletter_export")
-    exported = admin_client.post(page, {"plan": plan(admin_client.get(page))}).getvalue()
-    cli("send mail --file -", stdin=exported)
-    assert json.dumps(bodies()) == json.dumps(odd)
 
 
 def test_utf_16_is_not_misread(cli):

@@ -19,6 +19,7 @@ from django_plaxqueue.cli import (
     queues,
     schedules,
     sending,
+    tenants,
     topics,
 )
 from django_plaxqueue.cli.console import Console, printable
@@ -27,7 +28,7 @@ from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.statements import acting_as
 
 SUBJECTS = (
-    *(subject.commands for subject in (sending, jobs, actions, queues, monitoring)),
+    *(subject.commands for subject in (sending, jobs, actions, queues, tenants, monitoring)),
     *(subject.commands for subject in (primitives, topics, schedules)),
     access.tokens,
     access.commands,

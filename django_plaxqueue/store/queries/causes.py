@@ -3,7 +3,14 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from django_plaxqueue.store.queries.filters import ERROR, QUEUE_MATCHES, TASK, JobFilter, cause_matches
+from django_plaxqueue.store.queries.filters import (
+    ERROR,
+    QUEUE_MATCHES,
+    TASK,
+    TENANT_MATCHES,
+    JobFilter,
+    cause_matches,
+)
 from django_plaxqueue.store.queries.scopes import IN_QUEUE, JOBS, SCOPE, QueueName, read_by_index
 from django_plaxqueue.store.statements import first_of_each
 
@@ -22,16 +29,18 @@ _EACH = first_of_each(
 )
 #: A query for the causes that match the filter, and the condition for the jobs of one of them.
 CAUSES = f"""
-    SELECT scope.id, "group", name, g0::text AS queue, g1 AS task, g2 AS error, first
+    SELECT scope.id, "group", name, g0::text AS queue, g1 AS task, g2 AS error
     FROM scope, LATERAL {_EACH} AS each WHERE {cause_matches("g1", "g2")}"""
-OF_CAUSE = f"status = 'dead' AND {TASK} = listed.task AND {ERROR} = listed.error"
+OF_CAUSE = f"status = 'dead' AND {TASK} = listed.task AND {ERROR} = listed.error AND {TENANT_MATCHES}"
 
 RECENT_FIRST = f"""
     WITH {SCOPE}
-    SELECT listed.id, "group", name, queue, task, error, first, latest.* FROM ({CAUSES}) AS listed, LATERAL (
+    SELECT listed.id, "group", name, queue, task, error, (
+        SELECT completed_at FROM plaxqueue_job WHERE {IN_QUEUE} AND {OF_CAUSE} ORDER BY completed_at LIMIT 1
+    ), latest.* FROM ({CAUSES}) AS listed, LATERAL (
         SELECT completed_at, id FROM plaxqueue_job WHERE {IN_QUEUE} AND {OF_CAUSE}
         ORDER BY completed_at DESC, id DESC LIMIT 1
-    ) AS latest WHERE {QUEUE_MATCHES} ORDER BY completed_at DESC, latest.id DESC"""
+    ) AS latest WHERE {QUEUE_MATCHES} ORDER BY latest.completed_at DESC, latest.id DESC"""
 
 DETAILS = f"""
     SELECT (
@@ -50,8 +59,12 @@ def matching(wanted: JobFilter) -> list[Cause]:
     return [Cause(*row) for row in read_by_index(wanted.scope.using, RECENT_FIRST, wanted.params())]
 
 
-def details(using: str, causes: list[Cause], cap: int | None) -> list[tuple[int, str | None]]:
+def details(
+    using: str, causes: list[Cause], cap: int | None, tenant: str | None = None
+) -> list[tuple[int, str | None]]:
     """For each cause, how many jobs it has, up to `cap`, and the latest one's error."""
     fields = {"ids": "primitive_id", "queues": "queue", "tasks": "task", "errors": "error_type"}
     params = {name: [getattr(cause, field) for cause in causes] for name, field in fields.items()}
-    return read_by_index(using, DETAILS, {**params, "lasts": [each.last_id for each in causes], "cap": cap})
+    return read_by_index(
+        using, DETAILS, {**params, "lasts": [each.last_id for each in causes], "cap": cap, "tenant": tenant}
+    )

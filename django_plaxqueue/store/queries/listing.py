@@ -1,15 +1,17 @@
 """The orders in which jobs are listed: those of Queue.jobs(), and those of the admin."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from django_plaxqueue.store.db.database import models, table
+from django_plaxqueue.store.jobs.parking import Reason, parked_for
 from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.queries.causes import CAUSES, OF_CAUSE
-from django_plaxqueue.store.queries.filters import DELAYED, DUE, WAITING, JobFilter
+from django_plaxqueue.store.queries.filters import DELAYED, DUE, NEVER, WAITING, JobFilter
 from django_plaxqueue.store.queries.paging import Section, Source, page
 from django_plaxqueue.store.queries.scopes import (
     CLAIM_RANGES,
     IN_CLAIM_INDEX,
+    IN_QUEUE,
     JOBS,
     QUEUES_WITH,
     RANK,
@@ -17,7 +19,7 @@ from django_plaxqueue.store.queries.scopes import (
     claim_ranges,
     queues_of,
 )
-from django_plaxqueue.store.statements import Address
+from django_plaxqueue.store.statements import Address, first_of_each
 from django_plaxqueue.values.records import ArchivedRecord, Page, Record
 
 _ARCHIVE = "plaxqueue_archived_job"
@@ -29,7 +31,11 @@ _BY_FINISH = {"completed_at": "timestamptz", **_BY_ID}
 
 _ONE = "SELECT %(id)s::uuid AS id, %(queue)s::text AS queue"
 _REST_OF_RANK_THEN_LATER = (f"{RANK} = {{0}} AND (run_at, id) > ({{1}}, {{2}})", f"{RANK} > {{0}}")
-_READY = [*claim_ranges(), "parked"]
+#: A tenant's only jobs in the claim index are workflows that wait, so its listing skips the rest.
+_NOT_SKIPPED = f"run_at >= CASE WHEN %(tenant)s::text IS NULL THEN '-infinity' ELSE {NEVER} END"
+_IN_LINE = parked_for(Reason.TENANT)
+_BEHIND_KEYS = f"{parked_for(Reason.KEY)} AND concurrency_key IS NOT NULL"
+_READY = [*(f"{where} AND {_NOT_SKIPPED}" for where in claim_ranges()), _BEHIND_KEYS, _IN_LINE]
 
 
 def _sorted_by_id(*conditions: str) -> Section:
@@ -57,10 +63,12 @@ def _among_next_rows(after_id: str) -> Section:
     return Section(_BY_ID, [Source(_ONE, "true", table=rows)])
 
 
-def of_queue(address: Address, status: str | None, limit: int, after: object) -> Page[Record]:
+def of_queue(
+    address: Address, status: str | None, limit: int, after: object, tenant: str | None = None
+) -> Page[Record]:
     """Ready jobs in the order of delivery, finished ones as they finished, and any others by id."""
-    wanted, found = _only(address), None
-    if status is None:
+    wanted, found = replace(_only(address), tenant=tenant), None
+    if status is None and tenant is None:
         # No index has all of a queue's jobs by id. A large queue soon fills a page from the primary key,
         # and a small one is quick to read whole.
         found = page(wanted, [_among_next_rows("0" if after is None else "%(key0)s::bigint")], limit, after)
@@ -90,12 +98,26 @@ def _only(address: Address) -> JobFilter:
 # Many queues, for the admin. Each order is an index's own, so a page costs the same at any table size.
 
 
-def _ready(when: str) -> list[Section]:
+_OF_TENANT = f"{IN_QUEUE} AND tenant = %(tenant)s::text AND {_IN_LINE}"
+_LINES_OF_TENANT = f"""
+    SELECT listed.*, g0 AS is_task, g1 AS priority FROM ({QUEUES_WITH["parked"]}) AS listed,
+        LATERAL {first_of_each(JOBS, _OF_TENANT, ("is_task", "priority"), "run_at")} AS each"""
+
+
+def _ready(when: str, of_tenant: bool) -> list[Section]:
     claimable = f"{IN_CLAIM_INDEX} AND {RANK} = listed.rank AND is_task = listed.is_task AND {when}"
-    behind_keys = Source(QUEUES_WITH["parked"], f"parked AND {when}")
+    parked = QUEUES_WITH["parked"]
+    if of_tenant:
+        line = f"{_IN_LINE} AND is_task = listed.is_task AND priority = listed.priority AND {when}"
+        in_lines, keyed = Source(_LINES_OF_TENANT, line), _BEHIND_KEYS
+    else:
+        in_lines = Source(
+            parked, f"parked AND concurrency_key IS NULL AND {when}", null_column="concurrency_key"
+        )
+        keyed = "parked AND concurrency_key IS NOT NULL"
     return [
-        Section(_BY_DUE_TIME, [Source(CLAIM_RANGES, claimable)]),
-        Section({"concurrency_key": "text", **_BY_DUE_TIME}, [behind_keys]),
+        Section(_BY_DUE_TIME, [Source(CLAIM_RANGES, f"{claimable} AND {_NOT_SKIPPED}"), in_lines]),
+        Section({"concurrency_key": "text", **_BY_DUE_TIME}, [Source(parked, f"{keyed} AND {when}")]),
     ]
 
 
@@ -103,14 +125,15 @@ def _newest_first(status: str, order: dict[str, str]) -> list[Section]:
     return [Section(order, [Source(QUEUES_WITH[status], f"status = '{status}'")], descending=True)]
 
 
-_IN_MANY_QUEUES = {
-    "leased": _newest_first("leased", {"lease_until": "timestamptz", **_BY_ID}),
-    "ready": _ready(DUE),
-    "delayed": _ready(DELAYED),
-    "waiting": _ready(WAITING),
-    "dead": _newest_first("dead", _BY_FINISH),
-    "done": _newest_first("done", _BY_FINISH),
-}
+def _in_many_queues(of_tenant: bool) -> dict[str, list[Section]]:
+    return {
+        "leased": _newest_first("leased", {"lease_until": "timestamptz", **_BY_ID}),
+        "ready": _ready(DUE, of_tenant),
+        "delayed": _ready(DELAYED, of_tenant),
+        "waiting": _ready(WAITING, of_tenant),
+        "dead": _newest_first("dead", _BY_FINISH),
+        "done": _newest_first("done", _BY_FINISH),
+    }
 
 
 def matching(wanted: JobFilter, limit: int, after: object) -> Page[int]:
@@ -118,8 +141,9 @@ def matching(wanted: JobFilter, limit: int, after: object) -> Page[int]:
     if wanted.task is not None or wanted.error_type is not None:
         sections = [Section(_BY_FINISH, [Source(CAUSES, OF_CAUSE)], descending=True)]
     else:
-        statuses = [wanted.status] if wanted.status else _IN_MANY_QUEUES
-        sections = [section for status in statuses for section in _IN_MANY_QUEUES[status]]
+        by_status = _in_many_queues(wanted.tenant is not None)
+        statuses = [wanted.status] if wanted.status else by_status
+        sections = [section for status in statuses for section in by_status[status]]
     return page(wanted, sections, limit, after)
 
 

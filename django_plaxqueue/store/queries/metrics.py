@@ -85,6 +85,10 @@ _OTHERS = " UNION ".join(
     ]
 )
 
+#: A job that its tenant's hold or rate keeps back is not overdue.
+_TENANT_MAY_RUN = f"""EXISTS (SELECT FROM plaxqueue_turn WHERE {IN_QUEUE} AND due_at <= {NOW})
+    AND NOT EXISTS (SELECT FROM plaxqueue_tenant_state WHERE {IN_QUEUE} AND tenant = job.tenant AND {HELD})"""
+
 SUMMARIES = f"""
     WITH {SCOPE}, {RANKS}, listed AS (
         SELECT id, queue, min(due) FILTER (WHERE NOT is_task) AS job, min(due) FILTER (WHERE is_task) AS task
@@ -114,8 +118,10 @@ SUMMARIES = f"""
             (SELECT is_task, lease_until AS due FROM plaxqueue_job WHERE {IN_QUEUE} AND status = 'leased'
                 ORDER BY lease_until LIMIT 1)
             UNION ALL
-            (SELECT is_task, run_at FROM plaxqueue_job WHERE {IN_QUEUE} AND parked
-                ORDER BY concurrency_key, run_at LIMIT 20)
+            SELECT is_task, run_at FROM (
+                SELECT is_task, run_at, parked_for, tenant FROM plaxqueue_job WHERE {IN_QUEUE} AND parked
+                ORDER BY concurrency_key, run_at LIMIT 20
+            ) AS job WHERE parked_for IS DISTINCT FROM 'tenant' OR {_TENANT_MAY_RUN}
         ) AS firsts WHERE due <= {NOW}
     ) AS stuck,
     LATERAL (

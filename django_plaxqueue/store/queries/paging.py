@@ -29,6 +29,8 @@ class Source(NamedTuple):
     #: the index. {0}, {1} and so on are the cursor's values.
     resume: tuple[str, ...] = ()
     table: str = JOBS
+    #: A column that is NULL in all of the rows, and comes before the section's order in their index.
+    null_column: str | None = None
 
 
 class Section(NamedTuple):
@@ -45,7 +47,7 @@ def page(wanted: JobFilter, sections: Sequence[Section], limit: int, after: obje
     numbered = len(sections) > 1
     start, key = (0, []) if after is None else _parse(after, sections, numbered)
     selects = [
-        _select(number, section, resume=bool(key) and number == start)
+        _select(number, section, resume=bool(key) and number == start, of_tenant=wanted.tenant is not None)
         for number, section in enumerate(sections)
         if number >= start
     ]
@@ -60,7 +62,7 @@ def page(wanted: JobFilter, sections: Sequence[Section], limit: int, after: obje
     return Page(ids, "_".join([str(number), *values] if numbered else values))
 
 
-def _select(number: int, section: Section, *, resume: bool) -> str:
+def _select(number: int, section: Section, *, resume: bool, of_tenant: bool) -> str:
     types = list(section.order.values())
     names = [f"key{n}" for n in range(len(types))]
     values = [f"%({name})s::{type}" for name, type in zip(names, types, strict=True)]
@@ -68,11 +70,13 @@ def _select(number: int, section: Section, *, resume: bool) -> str:
     past = f"({columns}) {'<' if section.descending else '>'} ({', '.join(values)})"
     order = ", ".join(f"{name} {'DESC' if section.descending else 'ASC'}" for name in names)
     aliased = ", ".join(f"{column} AS {name}" for column, name in zip(section.order, names, strict=True))
+    tenant = "AND tenant = %(tenant)s::text" if of_tenant else ""
     scans = [
         f"""SELECT job.* FROM ({source.queues}) AS listed, LATERAL (
             SELECT {aliased} FROM {source.table} AS job
-            WHERE {IN_QUEUE} AND {source.where} AND {condition.format(*values)}
-            ORDER BY {order} LIMIT (SELECT %(limit)s::int)
+            WHERE {IN_QUEUE} AND {source.where} AND {condition.format(*values)} {tenant}
+            ORDER BY {", ".join(filter(None, (source.null_column, order)))}
+            LIMIT (SELECT %(limit)s::int)
         ) AS job WHERE {QUEUE_MATCHES}"""
         for source in section.sources
         for condition in ((source.resume or [past]) if resume else ["true"])

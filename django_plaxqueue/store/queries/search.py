@@ -1,6 +1,7 @@
 """Finding jobs by id, by key or by part of a task's name."""
 
 from django_plaxqueue.errors import InvalidArgument
+from django_plaxqueue.store.jobs.parking import HOLDS_KEY
 from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.queries.filters import JOB_MATCHES, STATUS_MATCHES, JobFilter
 from django_plaxqueue.store.queries.scopes import SCOPE, read_by_index
@@ -21,7 +22,7 @@ SEARCH = f"""
             UNION ALL SELECT id FROM plaxqueue_job
                 WHERE dedupe_key = %(text)s::text AND status IN ('ready', 'leased')
             UNION ALL SELECT id FROM plaxqueue_job
-                WHERE concurrency_key = %(text)s::text AND NOT parked AND completed_at IS NULL
+                WHERE concurrency_key = %(text)s::text AND {HOLDS_KEY}
         )) AND {_MATCHES} ORDER BY id DESC LIMIT %(limit)s
     ), seen AS MATERIALIZED (
         SELECT id, (
