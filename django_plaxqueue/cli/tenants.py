@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from django_plaxqueue.cli.console import Console, as_dict
 from django_plaxqueue.cli.parsing import QUEUE, Commands, argument, queue_of
-from django_plaxqueue.store.queries.tenants import backlogs
+from django_plaxqueue.store.tenant_backlogs import backlogs
 from django_plaxqueue.values import scalars
 
 commands = Commands()

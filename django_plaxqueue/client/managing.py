@@ -47,7 +47,7 @@ class Managing(QueueBase):
             scalars.choice(status, "status", (*scalars.STATUSES, "waiting"))
         limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
         name = _tenant(tenant)
-        return listing.of_queue(self._address(), status, limit, after, *filter(None, [name]))
+        return listing.of_queue(self._address(), status, limit, after, name)
 
     def archived(self, limit: int = 50, after: str | None = None) -> Page[ArchivedRecord]:
         limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)

@@ -3,7 +3,8 @@
 import pytest
 
 from django_plaxqueue import Message, get_queue
-from django_plaxqueue.store.queries import listing, tenants
+from django_plaxqueue.store import tenant_backlogs
+from django_plaxqueue.store.queries import listing
 from django_plaxqueue.store.queries.filters import JobFilter
 from django_plaxqueue.store.queries.scopes import Scope
 from tests.client.helpers import fill
@@ -37,7 +38,7 @@ def test_jobs_and_bulk_actions_filter_by_tenant(cli):
 
 
 def test_the_longest_backlogs_and_the_tenants_on_hold(cli, monkeypatch):
-    monkeypatch.setattr(tenants, "BUDGET", 100)
+    monkeypatch.setattr(tenant_backlogs, "BUDGET", 100)
     hooks.send_batch(Message(0, tenant=n % 40) for n in range(120))
     fill(hooks, 500, tenant="later", delay="1h")
     fill(hooks, 30, tenant="big")
