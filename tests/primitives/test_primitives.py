@@ -11,9 +11,10 @@ from django.utils import timezone
 
 import django_plaxqueue as plaxqueue
 from django_plaxqueue import Message, create_primitive, get_primitive, get_queue, list_primitives
+from django_plaxqueue.client.events import send_event
 from django_plaxqueue.client.topics import Topics
 from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound, Paused
-from django_plaxqueue.models import AuditEntry, Primitive, Schedule
+from django_plaxqueue.models import AuditEntry, Primitive, Sample, Schedule
 from django_plaxqueue.store.queries.rollups import roll_up
 from tests.primitives.helpers import fill, rows, start_script
 
@@ -221,6 +222,7 @@ def test_deleting_leaves_nothing_but_audit_entries(jobs):
         leased = fill(primitive)
         primitive.snapshot()
         primitive.topics.subscribe("news", "mail")
+        Sample.objects.create(primitive_id=primitive.id, queue="mail", outcome="done", task="a.task", count=1)
         roll_up("default")
         leased.archive()
         primitive.queue("mail").hold()
@@ -228,6 +230,11 @@ def test_deleting_leaves_nothing_but_audit_entries(jobs):
         running.send(1)
         running.cancel(running.receive()[0].id)
         Schedule.objects.create(name=primitive.name, saved=True, primitive_id=primitive.id, next_at=Now())
+        hooks = primitive.queue("hooks")
+        hooks.configure(tenant="*", rate="1/1h")
+        sent = hooks.send_batch(Message(n, tenant="acme") for n in range(2))
+        hooks.receive()
+        send_event(sent[1].id, "go")
     jobs.queue("last").send(1)
     jobs.queue("last").take()
     before, entries = sizes(other), AuditEntry.objects.count()

@@ -153,7 +153,8 @@ def test_a_fork_copies_every_job_under_new_ids_and_nothing_else(jobs):
 
     assert (copy.group, copy.name, copy.info().paused) == ("staging", "copy", False)
     assert rows(jobs) == before
-    anonymous = {"id": None, "primitive_id": None, "result_secret": None}
+    anonymous = {"id": None, "primitive_id": None, "result_secret": None, "copied_from": None}
+    assert [row["copied_from"] for row in rows(copy)] == [row["id"] for row in before]
     assert [row | anonymous for row in rows(copy)] == [unleased(row) | anonymous for row in before]
     assert (copy.topics.subscriptions(), copy.snapshots()) == ([], [])
     assert not Sample.objects.filter(primitive_id=copy.id).exists()
