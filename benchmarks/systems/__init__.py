@@ -9,6 +9,8 @@ atomic()                   a transaction that sends take part in, if they can
 loading()                  in place of `atomic`, a block in which an untimed load goes faster
 busy()                     whether any job is not settled yet
 done()                     how many jobs it has recorded as successful, if it keeps them
+start_five_steps(count)    start that many workflows, if it has them. WORKER then has settings for "workflows"
+start_fan(count)           start one with that many children
 clear()                    remove all jobs
 install()                  create its tables, if `migrate` does not
 """
@@ -21,6 +23,8 @@ TASKS_PEERS = ("dj-queue", "django-ox", "django-tasks-db")
 DJANGO_PEERS = ("huey", *TASKS_PEERS, "procrastinate")
 POSTGRES_PEERS = ("pgqueuer", *DJANGO_PEERS)
 PEERS = (*POSTGRES_PEERS, "celery")
+WORKFLOW_PEERS = ("celery", "absurd", "dbos")
+EVERYONE = tuple(dict.fromkeys((OURS, *PEERS, *WORKFLOW_PEERS)))
 POLLING_PEERS = ("django-ox", "django-tasks-db")
 
 

@@ -1,21 +1,33 @@
-"""Celery on Redis, with late acks and no results. Redis does not write to disk."""
+"""Celery on Redis, with late acks, and results only for a chord. Redis does not write to disk."""
 
 import os
 
-from celery import Celery
+from celery import Celery, chain, chord
 from redis import Redis
 
-from benchmarks.site.work import JOBS
+from benchmarks.site import steps, work
 
 RATES = {"sync": 4000, "orm": 1700}
-WORKER = {kind: {"workers": 2, "prefetch": 64} for kind in RATES}
+WORKER = {kind: {"workers": 2, "prefetch": 64} for kind in (*RATES, "workflows")}
 WORKER["idle"] = {"workers": 1, "prefetch": 4}
 
 redis = Redis(unix_socket_path=os.environ["BENCH_REDIS"])
-app = Celery(broker=f"redis+socket://{os.environ['BENCH_REDIS']}")
+URL = f"redis+socket://{os.environ['BENCH_REDIS']}"
+app = Celery(broker=URL, backend=URL)
 app.conf.update(task_acks_late=True, task_ignore_result=True, worker_enable_remote_control=False)
 app.conf.CELERY_DB_REUSE_MAX = 1_000_000  # Or it reconnects for each job.
-TASKS = {kind: app.task(JOBS[kind]) for kind in RATES}
+TASKS = {kind: app.task(work.JOBS[kind]) for kind in RATES}
+add_up = app.task(steps.add_up)
+
+
+@app.task
+def step(value, n):
+    return steps.step(n, value)
+
+
+@app.task(ignore_result=False)
+def child(n):
+    return n
 
 
 def commands(workers, prefetch):
@@ -29,6 +41,15 @@ def commands(workers, prefetch):
 def send(kind, bodies):
     for body in bodies:
         TASKS[kind].delay(**body)
+
+
+def start_five_steps(count):
+    for n in range(count):
+        chain(step.s(0, n), *(step.s(n) for _ in range(4))).delay()
+
+
+def start_fan(count):
+    chord(child.s(n) for n in range(count))(add_up.s())
 
 
 def busy():

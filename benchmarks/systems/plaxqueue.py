@@ -7,14 +7,16 @@ from django.db.transaction import atomic as atomic
 from benchmarks import ledger
 from benchmarks.database import sql, truncate
 from benchmarks.ledger import mark
-from benchmarks.site import work
+from benchmarks.site import work, workflows
 from benchmarks.site.tasks import TASKS
 from benchmarks.systems import manage
 from django_plaxqueue import Message, enqueue_many, get_queue, handler
+from django_plaxqueue.store.queries.filters import NEVER
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 
 RATES = {"sync": 75_000, "async": 75_000, "orm": 5000, "task": 55_000, "async-task": 55_000}
 WORKER = {kind: {"processes": 2} for kind in RATES} | {"orm": {"processes": 2, "concurrency": 6}, "idle": {}}
+WORKER["workflows"] = {"processes": 2, "concurrency": 64}
 QUEUES = {kind: get_queue(kind) for kind in work.JOBS}
 TASK_KINDS = {"task": TASKS["sync"], "async-task": TASKS["async"]}
 TABLES = "pg_stat_user_tables WHERE starts_with(relname, 'plaxqueue')"
@@ -55,6 +57,14 @@ def send_batch(kind, bodies):
         enqueue_many(TASK_KINDS[kind], bodies)
     else:
         QUEUES[kind].send_batch(Message(body) for body in bodies)
+
+
+def start_five_steps(count):
+    enqueue_many(workflows.five_steps, ([n] for n in range(count)))
+
+
+def start_fan(count):
+    workflows.fan.enqueue(count)
 
 
 def busy():
@@ -105,6 +115,16 @@ def insert_finished(count, status, **columns):
         error = "(ARRAY['OSError', 'KeyError', 'TimeoutError'])[n % 3 + 1]"
         columns |= {"error_type": error, "last_error": f"{error} || ': job ' || n"}
     insert(count, status=f"'{status}'", attempts="1", **times, **columns)
+
+
+def insert_waiting(count):
+    """Load workflows that sleep for a week, in the queue that a drain uses."""
+    first, week = last_id(), "now() + interval '7 days'"
+    insert(count, run_at=NEVER, waiting_for="'nap'")
+    jobs = f"FROM plaxqueue_job WHERE id >= {first} AND waiting_for IS NOT NULL"
+    sql(f"INSERT INTO plaxqueue_step (job_id, name, kind, due_at) SELECT id, 'nap', 'sleep', {week} {jobs}")
+    columns = "primitive_id, queue, job_id, due_at"
+    sql(f"INSERT INTO plaxqueue_wait_check ({columns}) SELECT primitive_id, queue, id, {week} {jobs}")
 
 
 def tidy():
