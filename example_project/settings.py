@@ -8,7 +8,7 @@ SECRET_KEY = env.str("SECRET_KEY", default="for development only") if DEBUG else
 ALLOWED_HOSTS = ["localhost", "127.0.0.1"]
 DATABASES = {"default": env.db("DATABASE_URL")}
 
-PLAXQUEUE = {"QUEUES": {"emails": {"rate": "100/1m"}}}
+PLAXQUEUE = {"QUEUES": {"emails": {"rate": "100/1m"}, "webhooks": {"tenants": {"max_in_flight": 2}}}}
 # An empty QUEUES lets a task name any queue.
 TASKS = {"default": {"BACKEND": "django_plaxqueue.backend.PlaxQueueBackend", "QUEUES": []}}
 

@@ -25,6 +25,7 @@ class Order(models.Model):
         PLACED = "placed"
         PAID = "paid"
         SHIPPED = "shipped"
+        REFUNDED = "refunded"
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     product = models.ForeignKey(Product, models.PROTECT, related_name="orders")

@@ -5,9 +5,9 @@ from collections import Counter
 from django.db.models import F, Sum
 
 from django_plaxqueue import ReceivedJob, get_queue, handler, schedule
-from example_project.shop import services
+from example_project.shop import services, webhooks  # noqa: F401  (webhooks declares handlers)
 from example_project.shop.models import Order, Payment, Product
-from example_project.shop.tasks import ship_order
+from example_project.shop.tasks import fulfil
 
 payments = get_queue("payments")
 emails = get_queue("emails")  # The settings give it the mail server's rate limit.
@@ -24,7 +24,7 @@ def take_payment(job: ReceivedJob) -> str:
     order.status = Order.Status.PAID
     order.save(update_fields=["status"])
     emails.send(job.body, idempotency_key=f"receipt-{order.pk}", max_attempts=3)
-    ship_order.enqueue(order.pk)
+    fulfil.enqueue(order.pk)
     return reference
 
 
@@ -47,7 +47,7 @@ def count_views(jobs: list[ReceivedJob]) -> None:
 def total_sales(job: ReceivedJob) -> dict[str, int]:
     products = list(Product.objects.all())
     for done, product in enumerate(products, 1):
-        paid = product.orders.exclude(status=Order.Status.PLACED)
+        paid = product.orders.filter(status__in=[Order.Status.PAID, Order.Status.SHIPPED])
         product.sold = paid.aggregate(sold=Sum("quantity", default=0))["sold"]
         product.save(update_fields=["sold"])
         job.progress(done, len(products), product.name)

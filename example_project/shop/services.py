@@ -32,10 +32,24 @@ def charge(amount: Decimal, order_id: UUID) -> str:
     return f"ch_{order_id.hex[:12]}"
 
 
+def refund(reference: str) -> str:
+    """Return the bank's reference for the refund. It refunds a charge once, however often it is asked."""
+    _call("bank")
+    return reference.replace("ch_", "re_")
+
+
+def call_merchant(merchant: str | None, event: object) -> None:
+    _call(f"server of {merchant}")
+
+
 def send_mail(to: str, subject: str) -> None:
     _call("mail server")
     if to.endswith(".invalid"):
         raise smtplib.SMTPRecipientsRefused({to: (550, b"No such mailbox")})
+
+
+def pack(product: str, quantity: int) -> None:
+    _call("warehouse")
 
 
 def book_parcel(postcode: str, order_id: UUID) -> str:
