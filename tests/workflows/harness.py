@@ -11,7 +11,7 @@ queue = get_queue("default")
 
 class Fleet(harness.Fleet):
     def env(self, settings=None, **options):
-        return super().env(settings={"TASKS": TASKS} | (settings or {}), **options)
+        return super().env(settings={"TASKS": TASKS, "ROOT_URLCONF": None} | (settings or {}), **options)
 
 
 def run_all():

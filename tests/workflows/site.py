@@ -14,9 +14,6 @@ from tests.waiting import wait_until
 if "TEST_JOURNAL" in os.environ:  # A test itself only enqueues these.
     from tests.worker.site.probes import journal
 
-#: Patch this to be a later release.
-RELEASE = 1
-
 
 def note(event, gate=None, **fields):
     journal.note(event, **fields)
@@ -128,7 +125,7 @@ def approval():
 
 @task
 def deployed():
-    names = {1: ["a", "dropped", "b", "go"], 2: ["added", "b", "go", "a"]}[RELEASE]
+    names = ["added", "b", "go", "a"] if journal.is_open("deployed") else ["a", "dropped", "b", "go"]
     return [workflow.wait_event(n) if n == "go" else workflow.step(n, note, n) for n in names]
 
 

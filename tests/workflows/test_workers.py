@@ -134,7 +134,8 @@ def test_a_deploy_adds_and_reorders_steps_while_a_workflow_waits(fleet, journal)
     result = site.deployed.enqueue()
     fleet.burst()
     send_event(result.id, "go", "went")
-    fleet.burst(patch={"tests.workflows.site.RELEASE": 2})
+    journal.open("deployed")
+    fleet.burst()
     assert outcome(result) == ["added", "b", "went", "a"]
     assert [len(journal.find(name)) for name in ("a", "b", "added")] == [1, 1, 1]
 
