@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import pytest
@@ -19,6 +20,7 @@ from tests.client.helpers import pass_time, sql
 SECRET = "s3cret"
 UNFINISHED = ("ready", "leased")
 
+RATES = ["1/30m", "3/30m", None]
 PICK = st.integers(0, 1000)
 HOURS = st.sampled_from([0, 0, 0, 1])
 OPTIONS = st.tuples(
@@ -27,6 +29,7 @@ OPTIONS = st.tuples(
             "priority": st.sampled_from([0, 0, 1, -100]),
             "max_attempts": st.sampled_from([1, 2, None]),
             "concurrency_key": st.sampled_from([None, None, "x", "y"]),
+            "tenant": st.sampled_from([None, None, "a", "a", "b", "c"]),
         }
     ),
     st.sampled_from([{}, {}, {}, {"idempotency_key": "k"}, {"dedupe_key": "k"}, {"dedupe_key": "l"}]),
@@ -42,6 +45,7 @@ class Job:
     priority: int = 0
     max_attempts: int | None = 10
     concurrency_key: str | None = None
+    tenant: str | None = None
     idempotency_key: str | None = None
     dedupe_key: str | None = None
     status: str = "ready"
@@ -77,6 +81,8 @@ class Store:
         #: By receipt: the key that a cancelled run keeps, and until when.
         self.revoked = {}
         self.paused = self.held = self.subscribed = False
+        #: Of tenants: those on hold, the limits by name or "*", and the deliveries that a rate has counted.
+        self.held_tenants, self.limits, self.delivered = set(), {}, Counter()
 
     def having(self, *statuses, **values):
         return {
@@ -107,6 +113,40 @@ class Store:
             if job.run_at[0] <= hour and (not job.concurrency_key or has_key(id, job))
         }
         return sorted(due, key=lambda id: (-due[id].priority, due[id].run_at, id))
+
+    def limits_of(self, tenant):
+        return self.limits.get("*", {}) | self.limits.get(tenant, {}) if tenant else {}
+
+    def deliverable(self, hour):
+        """The jobs in line that their tenants' holds and limits let through."""
+        allowed, given = [], Counter()
+        for id in self.in_line(hour):
+            tenant = self.jobs[id].tenant
+            most, rate = (self.limits_of(tenant).get(name) for name in ("max_in_flight", "rate"))
+            if not (
+                tenant in self.held_tenants
+                or (most and len(self.having("leased", tenant=tenant)) + given[tenant] >= most)
+                or (rate and self.delivered[tenant] + given[tenant] >= int(rate.partition("/")[0]))
+            ):
+                allowed.append(id)
+                given[tenant] += 1
+        return allowed
+
+    def check_order(self, found, allowed, count):
+        """Whose turn is first depends on the past, so this checks all else: priorities, order and shares."""
+        jobs = self.jobs
+        assert [jobs[id].priority for id in found] == [jobs[id].priority for id in allowed[:count]]
+        for tenant in {jobs[id].tenant for id in found}:
+            got, line = ([id for id in ids if jobs[id].tenant == tenant] for ids in (found, allowed))
+            assert got == line[: len(got)]
+        for position, id in enumerate(found):
+            before = found[:position]
+            peers = [
+                each for each in allowed if jobs[each].priority == jobs[id].priority and jobs[each].tenant
+            ]
+            had = Counter(jobs[each].tenant for each in peers if each in before)
+            waiting = {jobs[each].tenant for each in peers if each not in before}
+            assert all(had[jobs[id].tenant] <= had[tenant] for tenant in waiting)
 
 
 class Machine(RuleBasedStateMachine):
@@ -167,9 +207,10 @@ class Machine(RuleBasedStateMachine):
                 job.lapsed.add(job.receipt)
                 job.fail()
                 self.expect("dead_letter" if job.status == "dead" else "lose", id)
-        expected, found = [] if store.held else store.in_line(self.hour)[:count], call()
-        assert [job.id for job in found] == expected
-        for id in expected:
+        allowed, found = [] if store.held else store.deliverable(self.hour), call()
+        store.check_order([job.id for job in found], allowed, count)
+        for id in (job.id for job in found):
+            store.delivered[store.jobs[id].tenant] += bool(store.limits_of(store.jobs[id].tenant).get("rate"))
             store.jobs[id].attempts += 1
             store.jobs[id].started = True
             self.expect(action, id)
@@ -243,6 +284,26 @@ class Machine(RuleBasedStateMachine):
     def an_hour_passes(self):
         self.hour += 1
         pass_time(3600)
+        for store in self.stores:
+            store.delivered.clear()
+
+    @rule(tenant=st.sampled_from("ab"))
+    def hold_or_release_tenant(self, tenant):
+        held = tenant in self.store.held_tenants
+        (self.store.queue.release if held else self.store.queue.hold)(tenant=tenant)
+        self.store.held_tenants ^= {tenant}
+        self.expect("release_hold" if held else "hold")
+
+    @rule(
+        tenant=st.sampled_from("*a"),
+        limits=st.fixed_dictionaries(
+            {}, optional={"max_in_flight": st.sampled_from([1, 2, None]), "rate": st.sampled_from(RATES)}
+        ),
+    )
+    def limit_tenant(self, tenant, limits):
+        self.store.queue.configure(tenant=tenant, reset=True, **limits)
+        self.store.limits[tenant] = limits
+        self.expect("configure")
 
     @precondition(lambda self: self.store.jobs)
     @rule(
@@ -357,11 +418,11 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def what_is_due_can_be_delivered(self):
         """Take it all, and undo that on both sides."""
-        jobs, changes = copy.deepcopy((self.store.jobs, self.changes))
+        before = copy.deepcopy((self.store.jobs, self.store.delivered, self.changes))
         sql("SAVEPOINT probe")
         self.claim("take", 1000, lambda: self.store.queue.take(1000))
         sql("ROLLBACK TO probe; RELEASE probe")
-        self.store.jobs, self.changes = jobs, changes
+        self.store.jobs, self.store.delivered, self.changes = before
 
     @rule()
     def count(self):

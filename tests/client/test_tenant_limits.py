@@ -61,6 +61,13 @@ def test_only_leased_jobs_take_a_tenants_places(queue):
     assert [job.attempts for job in queue.receive(10)] == [2, 2]
 
 
+def test_a_take_returns_no_more_than_a_tenants_places(queue):
+    queue.configure(tenant="a", max_in_flight=2)
+    for priority in range(3):
+        queue.send(0, tenant="a", priority=priority)
+    assert [len(queue.take(9)) for _ in range(2)] == [2, 1]
+
+
 def test_tenants_at_their_limit_hold_up_nobody(queue):
     queue.configure(tenant="*", max_in_flight=1)
     fill_each(queue, range(30), 2)

@@ -11,6 +11,7 @@ from django_plaxqueue.store.jobs.claim_request import Blocker, Claim, Request
 from django_plaxqueue.store.jobs.claim_statement import Source
 from django_plaxqueue.store.jobs.claimed import AT, Row
 from django_plaxqueue.store.jobs.tenant_lines import Line, Lines
+from django_plaxqueue.store.jobs.tenant_usage import Usage
 from django_plaxqueue.store.jobs.turns import NO_TENANT, Turn
 from django_plaxqueue.store.statements import Address, array
 from django_plaxqueue.values.scalars import PRIORITIES
@@ -32,7 +33,7 @@ def claim_in_turns(address: Address, request: Request, count: int) -> Claim:
 class _Claimer:
     def __init__(self, address: Address, request: Request, count: int) -> None:
         self._address, self._request = address, request
-        self._found = Claim(in_turns=True)
+        self._found, self._usage = Claim(in_turns=True), Usage(address)
         #: How many more jobs to claim. It drops to zero when something ends the batch.
         self._wanted = count
 
@@ -48,7 +49,7 @@ class _Claimer:
         return self._found
 
     def _serve(self, due: turns.Priority) -> None:
-        lines = Lines(self._address, self._request, due, self._found)
+        lines = Lines(self._address, self._request, due, self._usage, self._found)
         if due.has_notes and all(lines.round.use_notes() for _ in range(self._request.admit_rounds)):
             self._found.blocker = Blocker.ADMITTING
         lines.read(self._wanted)
@@ -106,9 +107,10 @@ class _Claimer:
                 line.allowance.spend(line.taken - line.prefetched, at)
                 # Counted as of the latest time at which they can start, so that starts keep to the rate too.
                 line.allowance.spend(line.prefetched, at + (self._request.start_within or 0))
+                self._usage.add(tenant, line.taken)
                 spent[tenant] = line.allowance
         if spent:
-            lines.usage.record(spent)
+            self._usage.record(spent)
 
     def _untenanted_ahead(self, least: int, priority: int | None, time: float, id: int | None) -> None:
         if self._wanted:

@@ -32,10 +32,10 @@ class Line:
 class Lines:
     """Reads due turns a page at a time, and keeps those whose lines can be served."""
 
-    def __init__(self, address: Address, request: Request, due: turns.Priority, found: Claim) -> None:
+    def __init__(self, address: Address, request: Request, due: turns.Priority, usage: Usage, found: Claim) -> None:
         """What holds a line back is reported in `found`."""
         self._address, self._request, self._due, self._found = address, request, due, found
-        self.round, self.usage = turns.Round(address, request.tasks, due.priority), Usage(address)
+        self.round, self._usage = turns.Round(address, request.tasks, due.priority), usage
         #: In the order of their turns.
         self.waiting: list[Line] = []
         #: The lines that have nothing to give now, and when to look at them again, if ever.
@@ -87,7 +87,7 @@ class Lines:
         if in_force and not self._locked:
             self._found.blocker, self.more = Blocker.BUSY, self.more and not usually_limited
             page, in_force = [turn for turn in page if turn.tenant not in in_force], {}
-        allowances = self.usage.allowances(in_force, self.now)
+        allowances = self._usage.allowances(in_force, self.now)
         for turn in page:
             allowance = allowances.get(turn.tenant)
             if allowance is None or allowance.count > 0:

@@ -59,6 +59,11 @@ class Usage:
             for tenant, each in in_force.items()
         }
 
+    def add(self, tenant: str, count: int) -> None:
+        """Count jobs as in flight for the rest of this claim, even if they were taken and so are done."""
+        if self._in_flight is not None:
+            self._in_flight[tenant] = self._in_flight.get(tenant, 0) + count
+
     def record(self, spent: Mapping[str, Allowance]) -> None:
         rates = [
             (tenant, each.deliveries, each.deliveries[-1][0] + each.window)
