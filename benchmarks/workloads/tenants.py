@@ -12,6 +12,11 @@ from benchmarks.workloads.shapes import ODD_JOBS
 from django_plaxqueue import Message, get_queue
 
 NOT_BINDING = {"max_in_flight": 10_000, "rate": "1000000/1s"}
+NEWCOMERS = 10
+NOTES = """
+    INSERT INTO plaxqueue_turn (primitive_id, queue, tenant, is_task, priority, due_at)
+    SELECT primitive_id, queue, tenant, is_task, priority, 'epoch' FROM plaxqueue_job
+    WHERE parked AND (mod(id, %s) = 0 OR id = (SELECT max(id) FROM plaxqueue_job WHERE parked))"""
 
 
 def tenants(workers):
@@ -54,28 +59,22 @@ def quiet_tenant(workers):
     """The flood is loaded by SQL, with the notes that sends of each size would have left."""
     workers.close()
     count = scaled(1_000_000)
-    for sent, size in (("in batches", 10_000), ("singly", 1)):
+    for name, jobs in (("webhooks", "200 ms"), ("sync", "quick")):
         system.clear()
-        system.insert(count, tenant="'flood'", parked="true", parked_for="'tenant'", queue="'flood'")
-        for name, jobs in (("webhooks", "200 ms"), ("sync", "quick")):
+        system.insert(count, tenant="'flood'", parked="true", parked_for="'tenant'", queue=f"'{name}'")
+        for sent, size in (("in batches", 10_000), ("singly", 1)):
+            sql("TRUNCATE plaxqueue_turn")  # With no turn, the flood waits until the worker is up.
+            system.ignore_existing()
             with Worker(SETTINGS, **ODD_JOBS) as worker:
+                ledger.reset(count + NEWCOMERS)
                 with worker.frozen():
-                    _move_flood(name, size)
-                    ledger.reset(count + 10)
-                wait = max(_wait_of_newcomer(worker, name, count + n) for n in range(10))
+                    sql(NOTES, [size])
+                    system.tidy()
+                wait = max(_wait_of_newcomer(worker, name, count + n) for n in range(NEWCOMERS))
+                get_queue(name).hold()
+                wait_for(lambda name=name: not get_queue(name).count().in_flight, "the flood to stop")
+            get_queue(name).release()
             yield f"{jobs} jobs, sent {sent}", wait * 1000, "ms"
-
-
-def _move_flood(queue, size):
-    sql("UPDATE plaxqueue_job SET queue = %s WHERE parked", [queue])
-    sql("DELETE FROM plaxqueue_turn")
-    sql(
-        """INSERT INTO plaxqueue_turn (primitive_id, queue, tenant, is_task, priority, due_at)
-        SELECT primitive_id, queue, tenant, is_task, priority, 'epoch'
-        FROM plaxqueue_job WHERE parked AND mod(id, %s) = 0""",
-        [size],
-    )
-    system.tidy()
 
 
 def _wait_of_newcomer(worker, queue, n):

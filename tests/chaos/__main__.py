@@ -60,6 +60,7 @@ def report(ledger, refused):
         "jobs committed": len(ledger.committed),
         "jobs rolled back": len(ledger.queues) - len(ledger.committed),
         "deliveries": len(ledger.runs),
+        "deliveries to tenants with limits": len(ledger.narrow_runs) + len(ledger.metered_runs),
         "atomic writes": len(ledger.writes),
         "stale acks refused to handlers": refused,
     }

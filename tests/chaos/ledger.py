@@ -7,6 +7,10 @@ TABLES = """
     CREATE TABLE ledger_send (n bigint PRIMARY KEY);
     CREATE TABLE ledger_write (n bigint, receipt text)"""
 
+#: The limits of two tenants, in each queue: runs at once, and deliveries in so many seconds.
+NARROW, PLACES = "narrow", 2
+METERED, RATE, WINDOW = "metered", 2, 0.1
+
 
 @dataclass
 class Ledger:
@@ -23,12 +27,18 @@ class Ledger:
     finished: set = field(default_factory=set)
     #: The key, start, end and job's number of each run that has a concurrency key.
     keyed_runs: list = field(default_factory=list)
+    #: The same for the runs of tenant NARROW, with their queue in place of a key.
+    narrow_runs: list = field(default_factory=list)
+    #: The queue, the time of the claim and the job's number of each delivery to tenant METERED.
+    metered_runs: list = field(default_factory=list)
     #: The start and end of each time in which leases could not be renewed.
     outages: list = field(default_factory=list)
     #: Jobs that were running while others timed out or were cancelled.
     bystanders: set = field(default_factory=set)
-    #: The only figure from the queue itself: the jobs that it calls done.
+    #: The only figures from the queue itself: the jobs that it calls done.
     done: set = field(default_factory=set)
+    #: And those that were still ready or leased when nothing had moved for a minute.
+    unfinished: set = field(default_factory=set)
 
     def violations(self):
         """For each promise, the numbers of the jobs that break it."""
@@ -50,16 +60,27 @@ class Ledger:
             "done jobs whose handler did not finish": {
                 n for n in self.done if last.get(n) not in self.finished
             },
-            "runs of one key that overlapped": self._overlapping(),
+            "runs of one key that overlapped": self._overlapping(self.keyed_runs, 1),
+            "runs over a tenant's places": self._overlapping(self.narrow_runs, PLACES),
+            "deliveries over a tenant's rate": self._over_rate(),
+            "jobs left waiting": self.unfinished,
             "jobs restarted by another job": {n for n in self.bystanders if deliveries[n] > 1},
         }
 
-    def _overlapping(self):
+    def _overlapping(self, runs, places):
         """A run that has lost its lease can be overtaken, so those that met an outage are left out."""
-        found, busy_until = set(), {}
-        for key, start, end, n in sorted(self.keyed_runs):
+        found, busy_until = set(), defaultdict(list)
+        for key, start, end, n in sorted(runs):
             if not any(start <= to and since <= end for since, to in self.outages):
-                if start < busy_until.get(key, 0):
+                busy_until[key] = [until for until in busy_until[key] if until > start] + [end]
+                if len(busy_until[key]) > places:
                     found.add(n)
-                busy_until[key] = max(end, busy_until.get(key, 0))
         return found
+
+    def _over_rate(self):
+        runs = sorted(self.metered_runs)
+        return {
+            n
+            for (first_queue, first, _), (queue, last, n) in zip(runs, runs[RATE:], strict=False)
+            if queue == first_queue and last - first < WINDOW
+        }

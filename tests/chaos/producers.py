@@ -7,6 +7,7 @@ from itertools import groupby
 from django.db import Error, connection, transaction
 
 from django_plaxqueue import Message, get_queue
+from tests.chaos.ledger import METERED, NARROW
 from tests.worker.jobs import sql
 
 QUEUES = {"plain": 55, "async": 20, "atomic": 20, "manual": 5, "timed": 1}
@@ -61,4 +62,13 @@ def message(n, body, options):
     if body:
         return Message({"n": n, **body}, priority=100, **options)
     # Attempts enough that bad luck alone kills no job.
-    return Message({"n": n}, max_attempts=100, concurrency_key=n % 7 if n % 97 == 0 else None)
+    return Message(
+        {"n": n}, max_attempts=100, concurrency_key=n % 7 if n % 97 == 0 else None, tenant=tenant(n)
+    )
+
+
+def tenant(n):
+    """Half of the jobs have none. One tenant floods, two have limits, and many have a few jobs each."""
+    if n % 2 == 0:
+        return None
+    return {1: NARROW, 3: METERED, 5: f"small-{n % 300}"}.get(n % 40, "flood")

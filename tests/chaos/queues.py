@@ -8,6 +8,7 @@ from django.db import connection
 
 from django_plaxqueue import handler
 from django_plaxqueue.errors import ReceiptMismatch
+from tests.chaos.ledger import NARROW
 from tests.worker.site.probes import journal
 
 
@@ -16,13 +17,18 @@ def noted(job):
     """Note a delivery. It is known by its receipt, and ordered by the database's clock."""
     n, record = job.body["n"], job.data
     key = record.concurrency_key and f"{job.queue} {record.concurrency_key}"
-    journal.note("run", n=n, receipt=job.receipt, claimed=record.started_at.timestamp(), key=key)
+    claimed = record.started_at.timestamp()
+    journal.note(
+        "run", n=n, receipt=job.receipt, claimed=claimed, key=key, queue=job.queue, tenant=job.tenant
+    )
     finished = False
     try:
         if gate := job.body.get("waits_at"):
             journal.wait_at(gate)
         if n % 200 == 0 or key:
             time.sleep(0.05 if n % 200 == 0 else 0.005)
+        if job.tenant == NARROW:
+            time.sleep(0.02)
         yield
         finished = True
     finally:

@@ -8,10 +8,11 @@ from random import Random
 
 from django.db import connection
 
+from django_plaxqueue import get_queue
 from django_plaxqueue.models import Job
 from tests.chaos.faults import LEASE, OUTAGES, Faults
-from tests.chaos.ledger import TABLES, Ledger
-from tests.chaos.producers import Producer
+from tests.chaos.ledger import METERED, NARROW, PLACES, RATE, TABLES, WINDOW, Ledger
+from tests.chaos.producers import QUEUES, Producer
 from tests.waiting import wait_until
 from tests.worker.jobs import sql
 
@@ -26,6 +27,9 @@ def run(cluster, proxy, fleet, *, jobs, seed, faults, patch):
     started, random, ledger = time.monotonic(), Random(seed), Ledger()
     fleet.migrate()
     sql(TABLES)
+    for queue in map(get_queue, QUEUES):
+        queue.configure(tenant=NARROW, max_in_flight=PLACES)
+        queue.configure(tenant=METERED, rate=f"{RATE}/{WINDOW}s")
     *producers, baiter = (
         Producer(count(n, PRODUCERS + 1), ledger, Random(random.random())) for n in range(1, PRODUCERS + 2)
     )
@@ -77,6 +81,15 @@ def completed(ledger, journal):
         for entry in journal.find("run")
         if entry.key and entry.receipt in left
     ]
+    ledger.narrow_runs = [
+        (entry.queue, entry.at, left[entry.receipt].at, entry.n)
+        for entry in journal.find("run", tenant=NARROW)
+        if entry.receipt in left
+    ]
+    ledger.metered_runs = [
+        (entry.queue, entry.claimed, entry.n) for entry in journal.find("run", tenant=METERED)
+    ]
+    ledger.unfinished = set(Job.objects.filter(completed_at=None).values_list("body__n", flat=True))
     ledger.writes = sql("SELECT n, receipt FROM ledger_write")
     ledger.acks = [(entry.n, entry.receipt) for entry in journal.find("acked")]
     for body, result in Job.objects.filter(status="done").values_list("body", "result"):

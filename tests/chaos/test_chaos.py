@@ -17,7 +17,7 @@ def chaos(*args):
             print(output := process.communicate()[0])
         finally:
             process.terminate()  # Not a kill: it has workers to end.
-    figures = re.findall(r"^ *([\d,]+)  ([a-z -]*[a-z])", output, re.MULTILINE)
+    figures = re.findall(r"^ *([\d,]+)  ([a-z' -]*[a-z])", output, re.MULTILINE)
     return process.returncode, {name: int(number.replace(",", "")) for number, name in figures}
 
 
@@ -28,6 +28,7 @@ def test_a_short_run_keeps_every_promise():
     assert status == 0
     assert figures["deliveries"] > figures["jobs committed"] >= 5000
     assert figures["jobs rolled back"] > 0
+    assert figures["deliveries to tenants with limits"] > 100
     assert figures["stale acks refused to handlers"] > 0
 
 
@@ -64,6 +65,14 @@ OVERLAP = [("k", 1.0, 2.0, 1), ("k", 1.5, 3.0, 2)]
         ({"finished": {"first", "only"}}, {"done jobs whose handler did not finish": {1}}),
         ({"keyed_runs": OVERLAP}, {"runs of one key that overlapped": {2}}),
         ({"keyed_runs": OVERLAP, "outages": [(1.1, 1.2)]}, {}),
+        ({"narrow_runs": OVERLAP}, {}),
+        ({"narrow_runs": [*OVERLAP, ("k", 1.9, 2.1, 3)]}, {"runs over a tenant's places": {3}}),
+        ({"metered_runs": [("q", 1.0, 1), ("q", 1.05, 2), ("q", 1.11, 3), ("r", 1.0, 4)]}, {}),
+        (
+            {"metered_runs": [("q", 1.0, 1), ("q", 1.05, 2), ("q", 1.09, 3)]},
+            {"deliveries over a tenant's rate": {3}},
+        ),
+        ({"unfinished": {1}}, {"jobs left waiting": {1}}),
         ({"bystanders": {1, 2}}, {"jobs restarted by another job": {1}}),
         ({"runs": [*CLEAN.runs, (3.0, -3, "ghost")]}, {"rolled-back jobs run": {-3}}),
         ({"acks": [(1, "first")]}, {"stale receipts honoured": {1}}),
