@@ -102,6 +102,26 @@ def add_schedule(name="nightly", minutes=60, **fields):
     )
 
 
+#: What the actions whose form has required fields are given.
+TYPED = {
+    "job_mend": {"body": "1"},
+    "overview_limits": {"max_in_flight": "3"},
+    "primitive_create": {"group": "team", "name": "new"},
+    "primitive_fork": {"group": "team", "name": "copy"},
+    "primitive_remove": {"name": "jobs"},
+    "schedule_create": {"name": "new", "every": "1h", "queue": "emails", "missed": "one"},
+    "schedule_edit": {"every": "2h", "cron": "", "timezone": "", "queue": "emails", "missed": "one"},
+    "subscription_create": {"topic": "new", "group": "default", "primitive": "default", "queue": "emails"},
+    "token_create": {"group": "team", "name": "new", "scopes": "read"},
+}
+
+
+def noise(count):
+    """Entries such as workers write."""
+    entries = (models.AuditEntry(actor="worker:w", action="ack", job_ids=[0]) for _ in range(count))
+    models.AuditEntry.objects.bulk_create(entries)
+
+
 def scene(suffix="", count=1):
     """Something on every screen. It returns, for each screen, the arguments and parameters of a URL."""
     name = f"emails{suffix}"

@@ -1,47 +1,23 @@
 """The screens in Chromium, under a strict content security policy."""
 
-import pytest
-from django.db import connections
-from playwright.sync_api import expect, sync_playwright
-from pytest_django.live_server_helper import LiveServer
+from datetime import timedelta
 
-from django_plaxqueue import get_queue
+import pytest
+from django.apps import apps
+from django.db import transaction
+from django.utils import timezone
+from playwright.sync_api import expect
+
+from django_plaxqueue import get_queue, models
 from django_plaxqueue.admin import actions
+from django_plaxqueue.admin.screen import SCREENS
 from django_plaxqueue.client import bulk
-from tests.admin.support import finish, kill, scene, statuses, url
-from tests.programs import require
+from django_plaxqueue.models.audit_entry import BY_PEOPLE
+from tests.admin.support import TYPED, add_worker, age, finish, kill, scene, statuses, url
+from tests.admin.test_confirmations import CHANGES
+from tests.waiting import wait_until
 
 pytestmark = pytest.mark.django_db(transaction=True)
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def live_server(settings, transactional_db):
-    """Not the session's, which may have loaded its middleware already."""
-    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "tests.admin.urls.strict_policy"]
-    server = LiveServer("localhost")
-    yield server
-    server.stop()
-
-
-@pytest.fixture
-def page(live_server, admin_client, monkeypatch):
-    # Playwright keeps an event loop in this thread, though nothing here is async.
-    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
-    errors = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=require("chromium"))
-        context = browser.new_context(base_url=live_server.url)
-        session = admin_client.cookies["sessionid"].value
-        context.add_cookies([{"name": "sessionid", "value": session, "url": live_server.url}])
-        context.route("**/favicon.ico", lambda route: route.fulfill(status=204))
-        page = context.new_page()
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        yield page
-        browser.close()
-        connections.close_all()  # Beside that loop, Django opened a connection of its own.
-    assert errors == []
 
 
 def test_find_a_failure_read_it_replay_its_group_and_purge(page, monkeypatch):
@@ -110,18 +86,134 @@ def test_the_overview_refreshes_keeps_the_focus_and_stops_in_a_hidden_tab(page):
     assert page.evaluate("calls") > 0
 
 
-def test_no_page_is_wider_than_a_phone(page):
-    at = scene()
-    page.set_viewport_size({"width": 375, "height": 700})
-    for name in (
-        "overview_changelist",
-        "overview_queue",
-        "job_changelist",
-        "job_change",
-        "deadletter_changelist",
-    ):
+def test_a_refresh_moves_neither_the_focus_nor_a_scrolled_table(page):
+    for name in ("b", "c"):
+        kill(name)
+    page.clock.install()
+    page.goto(url("overview_changelist"))
+    dead = page.locator("tr[data-key=b]").get_by_role("link", name="1")
+    dead.focus()
+    kill("a"), kill("b")
+    page.clock.run_for(3000)
+    expect(page.locator("tr[data-key=b]").get_by_role("link", name="2")).to_be_focused()
+
+    page.goto(url("overview_queue", queue="b"))
+    page.get_by_text("Values").first.press("Enter")
+    values = page.get_by_role("region", name="Throughput")
+    values.evaluate("table => table.scrollTop = 100")
+    get_queue("b").hold()
+    page.clock.run_for(3000)
+    expect(page.locator(".pq-head").get_by_role("link", name="Release")).to_be_visible()
+    assert values.evaluate("table => table.scrollTop") == 100
+    expect(page.locator("summary").first).to_be_focused()
+    get_queue("b").release()
+    page.clock.run_for(60_000)
+    expect(page.get_by_role("link", name="Hold", exact=True)).to_be_visible()
+    expect(page.get_by_text("On hold")).to_have_count(0)
+
+
+def test_live_pages_follow_a_job_and_a_worker_and_say_when_they_pause(page):
+    def after_a_while(locator, text):
+        # The next refresh is set only once the last has ended.
+        wait_until(lambda: page.clock.run_for(60_000) or text in page.locator(locator).inner_text())
+
+    queue = get_queue("emails")
+    page.clock.install()
+    page.goto(url("job_change", queue.send(1).id))
+    [job] = queue.receive()
+    after_a_while("#pq h1", "Leased")
+    job.archive()
+    after_a_while("#pq h1", "Archived")
+    expect(page.get_by_label("Live")).to_have_count(0)
+
+    add_worker()
+    page.goto(url("worker_changelist"))
+    page.locator("#pq h1").select_text()
+    expect(page.get_by_text("Paused while text is selected")).to_be_visible()
+    age(models.Worker, 1, "seen_at")
+    page.evaluate("getSelection().removeAllRanges()")
+    expect(page.get_by_text("Paused while text is selected")).to_be_hidden()
+    after_a_while("#pq tbody", "Silent")
+
+
+@pytest.mark.slow
+def test_long_names_push_nothing_off_a_laptop_or_a_phone(open_browser):
+    page, at = open_browser(has_touch=True), scene("x" * 73)
+    kill("q" * 80, task="t" * 80, error=type("E" * 80, (Exception,), {})())
+    outside = """[...document.querySelectorAll("#pq :is(a, button, input, .pq-n)")]
+        .filter(each => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
+        .map(each => each.outerHTML)"""
+    pages = [name for name, screen in SCREENS.items() if not screen.permission]
+    for name in [*pages, "job_purge", "primitive_remove", "overview_queue"]:
         page.goto(at(name))
-        assert page.evaluate("document.querySelector('.pq').scrollWidth") <= 375, name
+        for width in (1280, 390):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate(outside) == [], (name, width)
+    page.get_by_text("Values").first.tap()
+    expect(page.get_by_role("region", name="Throughput").get_by_role("row")).to_have_count(61)
+
+
+@pytest.mark.slow
+def test_a_double_click_a_reload_and_back_repeat_no_action_without_javascript(open_browser):
+    page = open_browser(java_script_enabled=False)
+    confirm = page.locator("#pq-confirm .pq-main")
+    for name in CHANGES:
+        with transaction.atomic():
+            for model in apps.get_app_config("django_plaxqueue").get_models():
+                model.objects.all().delete()
+            address = scene()(name)
+        page.goto(address)
+        for field, value in TYPED.get(name, {}).items():
+            if field not in ("missed", "scopes"):
+                page.locator(f"#id_{field}").fill(value)
+        if name in ("schedule_create", "schedule_edit"):
+            confirm.click()
+            expect(page.get_by_text("Nothing is saved yet.")).to_be_visible()
+        confirm.dblclick(delay=5)
+        expect(confirm).to_have_count(0)
+        page.reload()
+        if name not in (
+            "schedule_create",
+            "schedule_edit",
+        ):  # Browsers do not go back to a POST by themselves.
+            page.go_back()
+        actions = list(models.AuditEntry.objects.filter(BY_PEOPLE).values_list("action", flat=True))
+        assert 0 < len(actions) == len(set(actions)), (name, actions)
+
+
+def test_a_double_click_still_shows_the_secret_and_a_reload_makes_no_second_token(page):
+    page.goto(url("token_create"))
+    page.get_by_label("Name").fill("ci")
+    page.get_by_role("button", name="Create a token").dblclick(delay=5)
+    expect(page.locator(".pq-secret")).to_contain_text("plaxq_")
+    page.reload()
+    expect(page.get_by_text("shown only once")).to_be_visible()
+    assert models.Token.objects.count() == 1
+
+
+@pytest.mark.urls("tests.admin.urls")
+@pytest.mark.django_db(transaction=True, databases=["default", "other"])
+def test_purge_by_keyboard_on_another_site_database_and_time_zone(open_browser, settings):
+    settings.TIME_ZONE = "Asia/Tokyo"
+    page, ours = open_browser(java_script_enabled=False), finish("emails", "ack")
+    old, older = finish(get_queue("emails", using="other"), "ack", count=2)
+    for id, days in ((old, 10), (older, 40)):
+        models.Job.objects.using("other").filter(id=id).update(completed_at=timezone.now() - timedelta(days))
+    page.goto(url("job_purge", database="other").replace("/admin/", "/ops/"))
+    expect(page.locator("#pq time")).to_contain_text("JST")
+    page.get_by_label("Older than").fill("30d")
+    page.keyboard.press("Enter")
+    expect(page.locator("#pq h1")).to_have_text("Purge 1 done job older than 30d?")
+
+    page.go_back()
+    page.get_by_label("Older than").fill("30d")
+    page.get_by_role("button", name="Purge").press("Enter")
+    expect(page.get_by_text("Nothing was purged")).to_be_visible()
+    page.get_by_role("button", name="Preview").focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Purged 1 done job.")).to_be_visible()
+    assert (list(statuses("other")), list(statuses()), "/ops/" in page.url) == ([old], ours, True)
 
 
 def test_add_a_schedule_see_its_slots_edit_it_and_delete_it(page):
