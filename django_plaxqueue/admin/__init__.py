@@ -18,6 +18,7 @@ from django_plaxqueue.admin import (  # noqa: F401  (importing a screen adds it 
     tasks,
     tokens,
     workers,
+    workflows,
 )
 from django_plaxqueue.admin.sections import SECTIONS
 from django_plaxqueue.admin.site import SectionAdmin

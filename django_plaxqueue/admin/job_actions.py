@@ -82,13 +82,16 @@ def _jobs(count: int) -> str:
 class Cancel(EachJob, section=models.Job, name="cancel"):
     permission, label, method, statuses = "cancel_job", _("Cancel"), "cancel", ("ready", "leased")
     asked, told = _("Cancel %s?"), _("Cancelled %s.")
-    text = _("A waiting job never runs, and a running one is stopped. Each becomes a dead letter.")
+    text = _(
+        "A waiting job never runs, and a running one is stopped. "
+        "Each becomes a dead letter, as do the unfinished children of a workflow."
+    )
 
 
 class Discard(EachJob, section=models.Job, name="discard"):
     permission, label, method, statuses = "discard_job", _("Discard"), "discard", ("ready",)
     asked, told = _("Discard %s?"), _("Discarded %s.")
-    text = _("They are removed for good, and never run.")
+    text = _("They are removed for good, and never run. The unfinished children of a workflow are cancelled.")
 
 
 class Mend(Action, section=models.Job, name="mend"):

@@ -14,6 +14,7 @@ from django_plaxqueue.client.managing import FINISHED
 from django_plaxqueue.store.queries import audit, listing, read
 from django_plaxqueue.store.queries.filters import JobFilter
 from django_plaxqueue.store.queries.search import search, typed_id
+from django_plaxqueue.store.workflows import timeline
 from django_plaxqueue.templatetags.plaxqueue import STATUSES
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.records import Record
@@ -109,6 +110,7 @@ class JobPage(Screen, section=models.Job, name="change"):
         return {
             "job": job,
             "queue": self.name_of(job),
+            "workflow": timeline.of_job(self.scope.using, job),
             "failures": job.errors[::-1],
             "copied_from": self.rows(models.Job)
             .filter(id=job.id)

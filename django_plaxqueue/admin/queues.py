@@ -19,9 +19,10 @@ from django_plaxqueue.client import health, stats
 from django_plaxqueue.client.primitive import get_primitive
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import InvalidArgument
+from django_plaxqueue.store import tenant_backlogs
 from django_plaxqueue.store.db.database import table
 from django_plaxqueue.store.jobs import limits
-from django_plaxqueue.store.queries import rollups, tenants
+from django_plaxqueue.store.queries import rollups
 from django_plaxqueue.store.queries.metrics import QueueSummary
 from django_plaxqueue.store.queries.scopes import QueueName, Scope
 from django_plaxqueue.templatetags.plaxqueue import local
@@ -68,7 +69,7 @@ class QueuePage(Screen, section=models.Overview, name="queue"):
         return context | {
             "problems": describe(self, problems),
             "depth": depth,
-            "tenants": tenants.backlogs(address, TENANTS_SHOWN, cap),
+            "tenants": tenant_backlogs.backlogs(address, TENANTS_SHOWN, cap),
             "cap": cap,
             "capped": is_capped(depth, cap),
             "periods": charts.PERIODS,

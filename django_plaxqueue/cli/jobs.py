@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from django_plaxqueue.cli import workflows
 from django_plaxqueue.cli.console import Console, as_dict, as_json
 from django_plaxqueue.cli.parsing import (
     ONLY_GROUP,
@@ -18,6 +19,8 @@ from django_plaxqueue.cli.parsing import (
 from django_plaxqueue.client.lookup import find_job
 from django_plaxqueue.client.primitive import get_primitive
 from django_plaxqueue.errors import NotFound
+from django_plaxqueue.store.db.database import write_alias
+from django_plaxqueue.store.workflows import timeline
 from django_plaxqueue.values import tracebacks
 from django_plaxqueue.values.scalars import STATUSES
 
@@ -64,8 +67,13 @@ def show(console: Console, options: Namespace) -> None:
     if job.result_id:
         shown["result_id"] = job.result_id
     shown = {name: shown[name] for name in shown if name not in ("errors", "primitive_id", "result_secret")}
-    console.details(job, shown)
+    if job.waiting_for:
+        del shown["run_at"]  # It is not due at any time.
+    steps = timeline.of_job(write_alias(options.database), job)
+    console.details(as_dict(job) | {"workflow": steps}, shown)
     if not console.json:
+        if steps:
+            workflows.show(console, steps)
         for failure in job.errors:
             lines = (f"    {line}" for line in (failure["error"] or "").splitlines())
             console.result(None, "", f"Attempt {failure['attempt']} failed at {failure['at']}", *lines)

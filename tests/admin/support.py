@@ -104,6 +104,7 @@ def add_schedule(name="nightly", minutes=60, **fields):
 
 #: What the actions whose form has required fields are given.
 TYPED = {
+    "job_event": {"name": "go"},
     "job_mend": {"body": "1"},
     "overview_limits": {"max_in_flight": "3"},
     "primitive_create": {"group": "team", "name": "new"},
@@ -131,6 +132,9 @@ def scene(suffix="", count=1):
     running = queue.send("running").id
     queue.receive()[0].progress(1, 4, "resizing")
     ready = [queue.send(n, concurrency_key="k").id for n in range(count)]
+    models.Step.objects.create(
+        job_id=dead[0], name=f"charge{suffix}", kind="step", finished_at=timezone.now()
+    )
     queue.send("later", delay="1h")
     jobs = create_primitive(f"jobs{suffix}", group="team")
     jobs.queue("inbox").send(1)
@@ -144,6 +148,7 @@ def scene(suffix="", count=1):
     params = {
         **dict.fromkeys(["overview_queue", "overview_hold", "overview_limits"], of_queue),
         **{f"job_{verb}": {"id": ready} for verb in ("cancel", "discard")},
+        "job_event": {"id": ready[0]},
         "job_mend": {"id": dead[0]},
         "job_purge": {"older_than": "0s"},
         "archivedjob_replay": {"id": models.ArchivedJob.objects.latest("id").id},

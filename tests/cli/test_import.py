@@ -10,7 +10,8 @@ from tests.tasks.conftest import our_backend  # noqa: F401
 from tests.tasks.declared import calls, echo
 
 mail = get_queue("mail")
-KEPT = "primitive_id queue body meta task is_task priority max_attempts tenant idempotency_key dedupe_key concurrency_key"
+KEPT = """primitive_id queue body meta task is_task priority max_attempts
+    tenant idempotency_key dedupe_key concurrency_key"""
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from django_plaxqueue.cli import (
     sending,
     tenants,
     topics,
+    workflows,
 )
 from django_plaxqueue.cli.console import Console, printable
 from django_plaxqueue.cli.parsing import subcommands
@@ -29,7 +30,7 @@ from django_plaxqueue.store.statements import acting_as
 
 SUBJECTS = (
     *(subject.commands for subject in (sending, jobs, actions, queues, tenants, monitoring)),
-    *(subject.commands for subject in (primitives, topics, schedules)),
+    *(subject.commands for subject in (workflows, primitives, topics, schedules)),
     access.tokens,
     access.commands,
 )

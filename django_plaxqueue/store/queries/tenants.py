@@ -1,1 +1,0 @@
-from django_plaxqueue.store.tenant_backlogs import backlogs as backlogs
