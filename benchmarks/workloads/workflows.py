@@ -9,6 +9,7 @@ from benchmarks.processes import wait_for
 from benchmarks.proxy import Proxy
 
 ITEMS = scaled(2000)
+FAN = "children" if "children" in system.WORKER else "workflows"
 
 
 def five_steps(workers):
@@ -23,8 +24,9 @@ def five_steps(workers):
 
 
 def fan_in(workers):
-    worker = workers.get("workflows")
-    _fan(worker, ITEMS // 4)  # So that every process has loaded the code, and knows how long a child takes.
+    worker = workers.get(FAN)
+    for _ in range(4):  # So that every process has connected, and knows how long a child takes.
+        _fan(worker, ITEMS // 20)
     yield "2,000 children", _fan(worker, ITEMS), "children/s"
 
 
@@ -40,7 +42,7 @@ def _fan(worker, count, watch=lambda: None):
 
 
 def many_children(workers):
-    worker = workers.get("workflows")
+    worker = workers.get(FAN)
     _fan(worker, scaled(10_000))
     for size, count in {"10,000": 10_000, "100,000": 100_000, "1M": 1_000_000}.items():
         system.clear()

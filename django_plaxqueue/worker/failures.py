@@ -34,7 +34,7 @@ def failure(using: str, handler: Handler, row: Row, error: BaseException) -> tup
     """It may call the site's `backoff`."""
     action, attempts = action_after(using, handler, row, error), row[AT["attempts"]]
     if action == "release":
-        return action, Outcome(row[AT["id"]], row[AT["token"]])
+        return action, Outcome(row[AT["id"]], row[AT["token"]], in_workflow=True)
     outcome = Outcome(row[AT["id"]], row[AT["token"]], **describe(_cause(error)))
     if len(outcome.error or "") > MAX_ERROR - 10:
         outcome.exception = JobError(outcome.error)

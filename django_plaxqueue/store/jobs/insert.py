@@ -127,8 +127,8 @@ def _send_debounced(address: Address, rows: Sequence[Row], now: datetime) -> dic
 def _replace_or_insert(address: Address, rows: Sequence[Row], now: datetime | None = None) -> list[Sent]:
     """Send rows whose debounce keys all differ."""
     fields = _fields(rows)
-    params = _params(address, rows, fields, now=now)
-    while not (found := execute(address.using, _statement(fields, len(rows) > 1), params, replan=False)):
+    sql, params = _prepare(address, rows, fields, now=now)
+    while not (found := execute(address.using, sql, params, replan=False)):
         _require_open(address)
     by_key = {(key, task or ""): Sent(id, replaced) for key, task, id, replaced, _ in found}
     for row in rows:
@@ -178,18 +178,27 @@ def _chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
         yield rows[start:]
 
 
-def _params(address: Address, rows: Sequence[Row], fields: frozenset[str], **more: Any) -> dict[str, Any]:
+def _prepare(
+    address: Address, rows: Sequence[Row], fields: frozenset[str], **more: Any
+) -> tuple[str, dict[str, Any]]:
+    """The statement and its parameters."""
     params = address.params(**more)
     if len(rows) == 1:
         params.update(dict.fromkeys(fields), **DEFAULTS)
         params.update(rows[0])
-    else:
-        for field in fields:
-            default = DEFAULTS.get(field)
-            params[field] = [row.get(field, default) for row in rows]
-        # Compact JSON holds no line break, and one text is far cheaper to send than an array.
-        params["body"] = "\n".join(params["body"])
-    return params
+        return _statement(fields, frozenset()), params
+    varying = {"body"}
+    for field in fields:
+        default = DEFAULTS.get(field)
+        params[field] = values = [row.get(field, default) for row in rows]
+        # The driver takes longer to write an array of text than the server does to read it.
+        if field != "body" and values.count(values[0]) == len(values):
+            params[field] = values[0]
+        else:
+            varying.add(field)
+    # Compact JSON holds no line break, and one text is far cheaper to send than an array.
+    params["body"] = "\n".join(params["body"])
+    return _statement(fields, frozenset(varying)), params
 
 
 def _require_open(address: Address) -> None:
@@ -204,8 +213,8 @@ def _insert(
     payload: str | None = None,
     now: datetime | None = None,
 ) -> list[int]:
-    params = _params(address, rows, fields, payload=payload, now=now)
-    while not (found := execute(address.using, _statement(fields, len(rows) > 1), params, replan=False)):
+    sql, params = _prepare(address, rows, fields, payload=payload, now=now)
+    while not (found := execute(address.using, sql, params, replan=False)):
         _require_open(address)
         if not fields.isdisjoint(HOLDERS):
             return []
@@ -216,13 +225,14 @@ def _insert(
 
 
 @lru_cache(maxsize=256)
-def _statement(fields: frozenset[str], many: bool) -> str:
+def _statement(fields: frozenset[str], varying: frozenset[str]) -> str:
+    """The parameter of each `varying` field has a value for each job. The others are the same for all."""
     values, source = new_jobs.parameters(fields), ""
-    if many:
-        arrays = {name: f"{value}[]" for name, value in values.items()}
+    if varying:
+        arrays = {name: f"{value}[]" for name, value in values.items() if name in varying}
         arrays["body"] = r"string_to_array(%(body)s::text, E'\n')"
         source = f"FROM unnest({', '.join(arrays.values())}) AS given ({', '.join(arrays)})"
-        values = {name: f"given.{name}" for name in arrays}
+        values |= {name: f"given.{name}" for name in arrays}
     keyed = "" if fields.isdisjoint(HOLDERS) else f"AND {SHARE_LOCK} ON CONFLICT DO NOTHING"
     now = "%(now)s::timestamptz" if "id" in fields else NOW
     if "debounce_key" in fields:

@@ -59,6 +59,8 @@ class Outcome:
     error: str | None = None
     error_type: str | None = None
     exception: BaseException | None = None
+    #: Set as it is stored, where it may have made a workflow or its children due.
+    in_workflow: bool = False
 
 
 #: The fields of an Outcome that an action may read, beside its id, token and seconds.
@@ -168,7 +170,7 @@ FENCE = _OWNED.format(f" AND job.lease_until > {NOW}")
 
 
 def _statement(action: Action, given: str, where: str) -> str:
-    """Apply an action to the jobs in `given`. It returns all ids, dead ids, and whether any is awaited."""
+    """Apply an action to `given`. It returns all ids, dead ids, and whether any has a key or a parent."""
     rule = _RULES[action]
     if rule.assignments:
         change = f"UPDATE plaxqueue_job AS job SET {UNLEASE}, {rule.assignments} FROM given"
@@ -194,7 +196,7 @@ def _statement(action: Action, given: str, where: str) -> str:
         after=(_ARCHIVE,) if action == "archive" else (),
     ).select("""
         SELECT array_agg(id), array_agg(id) FILTER (WHERE status = 'dead'),
-            count(concurrency_key) + count(gather_id) > 0
+            count(concurrency_key) > 0, count(gather_id) > 0
         FROM changed""")
 
 
@@ -235,11 +237,13 @@ def settle(
         values = [getattr(outcome, name) for outcome in outcomes]
         # unnest() pads a short array with NULLs.
         params[name] = None if values.count(None) == len(values) else values
-    [(changed, dead, keyed)] = execute(address.using, _settle_statement(action, patient), params)
+    [(changed, dead, keyed, children)] = execute(address.using, _settle_statement(action, patient), params)
     if dead:
         exceptions = {outcome.id: outcome.exception for outcome in outcomes}
         announce(address, {id: exceptions[id] for id in dead})
-    if keyed or (changed and "ready" in _RULES[action].becomes):
+    for outcome in outcomes if children else ():
+        outcome.in_workflow = True
+    if keyed or children or (changed and "ready" in _RULES[action].becomes):
         notify.wake(address)
     settled = set(changed or ())
     if len(settled) < len(outcomes):
@@ -261,6 +265,6 @@ RECLAIM = _statement(
 
 def reclaim(address: Address) -> bool:
     """End one batch of the queue's expired leases. Return whether more may be left."""
-    [(changed, dead, _)] = execute(address.using, RECLAIM, address.params())
+    [(changed, dead, *_)] = execute(address.using, RECLAIM, address.params())
     announce(address, dict.fromkeys(dead or ()))
     return len(changed or ()) == MAX_BATCH

@@ -32,7 +32,9 @@ class Line:
 class Lines:
     """Reads due turns a page at a time, and keeps those whose lines can be served."""
 
-    def __init__(self, address: Address, request: Request, due: turns.Priority, usage: Usage, found: Claim) -> None:
+    def __init__(
+        self, address: Address, request: Request, due: turns.Priority, usage: Usage, found: Claim
+    ) -> None:
         """What holds a line back is reported in `found`."""
         self._address, self._request, self._due, self._found = address, request, due, found
         self.round, self._usage = turns.Round(address, request.tasks, due.priority), usage
