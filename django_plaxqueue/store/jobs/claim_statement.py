@@ -48,7 +48,7 @@ CHECKS = {
     "held": HELD,
     "keys": f"(SELECT true {admission.DUE_NOTES} LIMIT 1)",
     "limited": "%(limited)s OR jsonb_strip_nulls(limits) <> '{}'",
-    "tenants": f"(SELECT true FROM {turns.DUE_PRIORITIES} LIMIT 1)",
+    "tenants": f"(SELECT true {turns.DUE} LIMIT 1)",
 }
 _NOT_BLOCKED = "(SELECT blocker IS NULL FROM gate)"
 _AHEAD = """priority * -1 <= -%(least)s::int

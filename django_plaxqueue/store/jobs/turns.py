@@ -28,7 +28,7 @@ from django_plaxqueue.store.statements import (
     first_of_each,
     from_now,
 )
-from django_plaxqueue.values.scalars import MAX_BATCH
+from django_plaxqueue.values.scalars import MAX_BATCH, PRIORITIES
 from django_plaxqueue.values.tenants import EACH
 
 #: While tenants have jobs due, those with no tenant take turns as one more line, under this name.
@@ -52,8 +52,13 @@ IN_LINE = f"{_ROUND} AND tenant = line.tenant AND {parked_for(Reason.TENANT)}"
 _HEAD = f"""LEFT JOIN LATERAL (
     SELECT run_at, id FROM plaxqueue_job WHERE {IN_LINE} ORDER BY run_at, id LIMIT 1) AS head ON true"""
 
+#: Naming every value lets one index scan jump over each priority's later rows. It serves for ranks too.
+_EVERY_PRIORITY = f"ANY((SELECT '{array(PRIORITIES)}'::int[])::int[])"
+#: Follows SELECT: the due turns. Every claim asks, so it must be quick to plan.
+DUE = f"""FROM plaxqueue_turn
+    WHERE {_KIND} AND priority = {_EVERY_PRIORITY} AND due_at <= {NOW} ORDER BY priority, due_at"""
 #: Follows FROM: each priority that has a due turn, as g0, and the time of its first.
-DUE_PRIORITIES = f"""{first_of_each("plaxqueue_turn", _KIND, ("priority",), "due_at")} AS each
+_DUE_PRIORITIES = f"""{first_of_each("plaxqueue_turn", _KIND, ("priority",), "due_at")} AS each
     WHERE first <= {NOW}"""
 
 LIMITS_OF_EACH = f"(SELECT limits FROM plaxqueue_tenant_state WHERE {HERE} AND tenant = '{EACH}')"
@@ -83,11 +88,11 @@ _OWN_TURNS = f"""LATERAL (
     FROM {_turns_of("line.tenant")}) AS own"""
 
 SURVEY = f"""
-    WITH due AS MATERIALIZED (SELECT g0 AS priority, first FROM {DUE_PRIORITIES} AND {TRY_SHARE_LOCK}),
+    WITH due AS MATERIALIZED (SELECT g0 AS priority, first FROM {_DUE_PRIORITIES} AND {TRY_SHARE_LOCK}),
     untenanted AS MATERIALIZED (
         SELECT priority FROM plaxqueue_job
         WHERE {_KIND} AND status = 'ready' AND NOT parked AND run_at <= {NOW}
-            AND priority * -1 = ANY((SELECT '{array(range(-100, 101))}'::int[])::int[])
+            AND priority * -1 = {_EVERY_PRIORITY}
         ORDER BY priority * -1, run_at, id LIMIT 1
     ),
     joined AS (
