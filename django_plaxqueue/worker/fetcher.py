@@ -137,6 +137,7 @@ class Fetcher:
             del self.backlogs[route]
             return []
         self._in_doubt = False
+        self.poll_at = min(self.poll_at, max(monotonic() + found.next_turn, self._earliest_poll))
         more = backlog.update(request, found, started, monotonic())
         if found.rows or found.blocker != Blocker.NO_ROOM:
             del self.backlogs[route]

@@ -114,7 +114,7 @@ def test_a_job_that_runs_out_of_attempts_leaves_its_line_and_a_requeue_puts_it_b
 
 def test_a_delayed_job_holds_up_nothing_and_wakes_a_worker_on_time(queue):
     queue.send("later", tenant="a", delay="1h")
-    assert queue.take() == []
+    assert round(claim(queue._address(), Request(1, 30)).next_turn, -2) == 3600
     [lane] = due.lanes("default")
     assert (lane.tasks, round(lane.wait, -2)) == (False, 3600)
     queue.send("now", tenant="a")

@@ -1,5 +1,6 @@
 """What a claim is asked for, and what it answers."""
 
+import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -54,3 +55,5 @@ class Claim:
     limited: bool = False
     #: Whether tenants took turns. The rows are then not in the order of the claim index.
     in_turns: bool = False
+    #: Seconds until the first of the turns that it put off. No earlier poll can have seen that one.
+    next_turn: float = math.inf

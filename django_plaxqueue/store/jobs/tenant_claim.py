@@ -50,8 +50,8 @@ class _Claimer:
 
     def _serve(self, due: turns.Priority) -> None:
         lines = Lines(self._address, self._request, due, self._usage, self._found)
-        if due.has_notes and all(lines.round.use_notes() for _ in range(self._request.admit_rounds)):
-            self._found.blocker = Blocker.ADMITTING
+        if due.has_notes:
+            lines.use_notes()
         lines.read(self._wanted)
         heads = [(line.turn.head_at, line.turn.head_id) for line in lines.waiting if line.turn.head_at]
         if heads and due.untenanted is not None and due.untenanted >= due.priority:
@@ -93,7 +93,7 @@ class _Claimer:
 
     def _finish(self, lines: Lines, served: dict[str, Line]) -> None:
         """Charge the lines that were served, and send them to the back."""
-        moves: list[tuple[Turn, float | None]] = lines.moves
+        moves: list[tuple[Turn, float | None]] = list(lines.moves)
         # A line keeps a turn even if it is empty now, or its next job would get a newcomer's head start.
         for position, (tenant, line) in enumerate(served.items()):
             keeps = tenant != NO_TENANT or (line.taken and len(lines.seen) > 1)

@@ -1,5 +1,6 @@
 """The lines that one claim may serve at one priority, and how it shares its places among them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from django_plaxqueue.store.jobs import limits, turns
 from django_plaxqueue.store.jobs.allowance import Allowance
 from django_plaxqueue.store.jobs.claim_request import Blocker, Claim, Request
 from django_plaxqueue.store.jobs.tenant_usage import Usage
-from django_plaxqueue.store.jobs.turns import NO_TENANT, Turn
+from django_plaxqueue.store.jobs.turns import LONGEST_SLEEP, NO_TENANT, Turn
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values.scalars import MAX_BATCH
 
@@ -15,6 +16,8 @@ SMALLEST_PAGE = 4
 #: A line whose rate has room again within this many seconds keeps its turn, and the consumer is told
 #: how long to wait. No poll would come in time.
 SHORT_WAIT = 1.0
+#: How long to wait for the claimer that has the limits locked, while other tenants could be served.
+BRIEF_PATIENCE = 0.02
 
 
 @dataclass(slots=True)
@@ -47,6 +50,14 @@ class Lines:
         self._last: Turn | None = None
         self._locked = False
 
+    def use_notes(self) -> None:
+        for _ in range(self._request.admit_rounds):
+            more, wait = self.round.use_notes()
+            self._found.next_turn = min(self._found.next_turn, wait or math.inf)
+            if not more:
+                return
+        self._found.blocker = Blocker.ADMITTING
+
     def read(self, wanted: int) -> None:
         """Have this many lines waiting, or all that there are."""
         while self.more and len(self.waiting) < wanted:
@@ -65,10 +76,12 @@ class Lines:
         self.seen.add(turn.tenant)
         if turn.tenant == NO_TENANT:
             return True
-        if turn.head_at is None or turn.head_at > turn.now:
-            self.moves.append((turn, turn.head_at))
+        if turn.head_at is None:
+            self.moves.append((turn, None))
+        elif turn.head_at > turn.now:
+            self._put_off(turn, turn.head_at - turn.now)
         elif turn.held_until:
-            self._sleep(turn, turn.held_until - turn.now)
+            self._put_off(turn, min(turn.held_until - turn.now, LONGEST_SLEEP))
         else:
             return True
         return False
@@ -84,7 +97,8 @@ class Lines:
             and (any((usual | turn.limits).values()) if turn.limits else usually_limited)
         }
         if in_force and not self._locked:
-            patience = 0 if self._found.blocker == Blocker.BUSY else self._request.patience
+            has_others = self.waiting or len(in_force) < len(page) or self._found.blocker == Blocker.BUSY
+            patience = min(self._request.patience, BRIEF_PATIENCE if has_others else math.inf)
             self._locked = limits.lock(self._address, patience)
         if in_force and not self._locked:
             self._found.blocker, self.more = Blocker.BUSY, self.more and not usually_limited
@@ -95,12 +109,13 @@ class Lines:
             if allowance is None or allowance.count > 0:
                 self.waiting.append(Line(turn, allowance))
             elif allowance.wait and allowance.wait > 2 * SHORT_WAIT:
-                self._sleep(turn, allowance.wait - SHORT_WAIT)
+                self._put_off(turn, min(allowance.wait - SHORT_WAIT, LONGEST_SLEEP))
             else:
                 self._limited(allowance.wait)
 
-    def _sleep(self, turn: Turn, seconds: float) -> None:
-        self.moves.append((turn, turn.now + min(seconds, turns.LONGEST_SLEEP)))
+    def _put_off(self, turn: Turn, seconds: float) -> None:
+        self.moves.append((turn, turn.now + seconds))
+        self._found.next_turn = min(self._found.next_turn, seconds)
 
     def _limited(self, wait: float | None) -> None:
         """A wait of None is unknown, and so may be the shortest."""

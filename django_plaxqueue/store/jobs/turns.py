@@ -131,7 +131,9 @@ USE_NOTES = f"""
                 + position * interval '1 microsecond'
         END) FROM lines WHERE coalesce(latest, run_at) IS NOT NULL
     )
-    SELECT count(*) = {MAX_BATCH} AND EXISTS (SELECT FROM used) FROM noted"""
+    SELECT count(*) = {MAX_BATCH} AND EXISTS (SELECT FROM used),
+        date_part('epoch', min(run_at) FILTER (WHERE run_at > {NOW}) - {NOW})
+    FROM lines"""
 
 PAGE = f"""
     SELECT line.tenant, line.due_at, array_to_string(ids, ','), line.due_at < latest,
@@ -198,9 +200,13 @@ class Round:
     def __init__(self, address: Address, tasks: bool, priority: int) -> None:
         self._using, self._params = address.using, address.params(tasks=tasks, rank=-priority)
 
-    def use_notes(self) -> bool:
-        """Give turns to a batch of noted lines. Return whether more may be left."""
-        return bool(execute(self._using, USE_NOTES, self._params)[0][0])
+    def use_notes(self) -> tuple[bool, float | None]:
+        """Give turns to a batch of noted lines.
+
+        Return whether more may be left, and the seconds until the first of those turns that is not due.
+        """
+        [(more, wait)] = execute(self._using, USE_NOTES, self._params)
+        return more, wait
 
     def page(self, after: Turn | None, limit: int) -> list[Turn]:
         start = {"after": after.due_at, "tenant": after.tenant} if after else _FIRST
