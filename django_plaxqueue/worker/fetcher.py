@@ -170,6 +170,8 @@ class Fetcher:
             route, action = self._stored.popleft()
             if (latest := self._latest.get(route)) and not latest.is_held:
                 del self._latest[route]
+                if latest.outcome.in_workflow:  # Its next job may be in any queue.
+                    self.poll_at = min(self.poll_at, self._earliest_poll)
             if action == "interrupt":
                 self._paused_until[route] = now + BACK_OFF
             # The outcome may have made way for the next job, and no notification need say so.

@@ -11,8 +11,9 @@ from django.conf import settings
 
 from devtools.postgres import Cluster
 from tests.settings import database
-from tests.worker.harness import APPS, Fleet
+from tests.worker.harness import APPS
 from tests.worker.proxy import Proxy
+from tests.workflows.harness import Fleet
 
 #: Any receipt now settles its job.
 NO_FENCE = {"django_plaxqueue.store.jobs.settle.FENCE": "job.id = given.id"}
@@ -46,25 +47,27 @@ def main():
         print(f"Seed {options.seed}")
         patch = NO_FENCE if options.no_fence else {}
         try:
-            ledger = run(
+            ledger, workflows = run(
                 cluster, proxy, fleet, jobs=options.jobs, seed=options.seed, faults=faults, patch=patch
             )
         except Exception:
             print(fleet.logs(), file=sys.stderr)
             raise
-        return report(ledger, refused=len(fleet.journal.find("refused")))
+        return report(ledger, workflows, refused=len(fleet.journal.find("refused")))
 
 
-def report(ledger, refused):
+def report(ledger, workflows, refused):
     facts = {
         "jobs committed": len(ledger.committed),
         "jobs rolled back": len(ledger.queues) - len(ledger.committed),
         "deliveries": len(ledger.runs),
         "deliveries to tenants with limits": len(ledger.narrow_runs) + len(ledger.metered_runs),
         "atomic writes": len(ledger.writes),
+        "workflows": len(workflows.ids),
+        "atomic steps and children": len(workflows.writes),
         "stale acks refused to handlers": refused,
     }
-    violations = ledger.violations()
+    violations = ledger.violations() | workflows.violations()
     print()
     for name, number in facts.items():
         print(f"{number:9,}  {name}")

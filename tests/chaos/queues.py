@@ -8,6 +8,7 @@ from django.db import connection
 
 from django_plaxqueue import handler
 from django_plaxqueue.errors import ReceiptMismatch
+from tests.chaos import workflows  # noqa: F401  (it declares a handler)
 from tests.chaos.ledger import NARROW
 from tests.worker.site.probes import journal
 

@@ -10,6 +10,7 @@ from django.db import connection
 
 from django_plaxqueue import get_queue
 from django_plaxqueue.models import Job
+from tests.chaos import workflows
 from tests.chaos.faults import LEASE, OUTAGES, Faults
 from tests.chaos.ledger import METERED, NARROW, PLACES, RATE, TABLES, WINDOW, Ledger
 from tests.chaos.producers import QUEUES, Producer
@@ -27,6 +28,8 @@ def run(cluster, proxy, fleet, *, jobs, seed, faults, patch):
     started, random, ledger = time.monotonic(), Random(seed), Ledger()
     fleet.migrate()
     sql(TABLES)
+    sql(workflows.TABLE)
+    flows = workflows.Workflows()
     for queue in map(get_queue, QUEUES):
         queue.configure(tenant=NARROW, max_in_flight=PLACES)
         queue.configure(tenant=METERED, rate=f"{RATE}/{WINDOW}s")
@@ -39,9 +42,11 @@ def run(cluster, proxy, fleet, *, jobs, seed, faults, patch):
     shares = iter([jobs // parts + (part < jobs % parts) for part in range(parts)])
     trouble = Faults(cluster, proxy, fleet, random, baiter, patch)
 
-    with ThreadPoolExecutor(PRODUCERS) as pool:
+    with ThreadPoolExecutor(PRODUCERS + 1) as pool:
         for name in script:
             sending = [pool.submit(each.send, next(shares), SHARE_SECONDS) for each in producers]
+            started_now = jobs // workflows.JOBS_PER_WORKFLOW // len(script) + 1
+            sending.append(pool.submit(flows.send, started_now, SHARE_SECONDS))
             time.sleep(random.uniform(0.2, 0.8) * SHARE_SECONDS)
             print(f"{time.monotonic() - started:6.1f}s  {name.replace('_', ' ')}", flush=True)
             struck = time.monotonic()
@@ -60,7 +65,8 @@ def run(cluster, proxy, fleet, *, jobs, seed, faults, patch):
     if any(codes := [worker.wait(60) for worker in trouble.workers]):
         raise RuntimeError(f"The workers exited with {codes}.")
     print(f"{time.monotonic() - started:6.1f}s  the workers have stopped")
-    return completed(ledger, fleet.journal)
+    flows.complete()
+    return completed(ledger, fleet.journal), flows
 
 
 def wait_while_progressing():
@@ -92,7 +98,7 @@ def completed(ledger, journal):
     ledger.unfinished = set(Job.objects.filter(completed_at=None).values_list("body__n", flat=True))
     ledger.writes = sql("SELECT n, receipt FROM ledger_write")
     ledger.acks = [(entry.n, entry.receipt) for entry in journal.find("acked")]
-    for body, result in Job.objects.filter(status="done").values_list("body", "result"):
+    for body, result in Job.objects.filter(status="done", body__has_key="n").values_list("body", "result"):
         ledger.done.add(body["n"])
         if result:
             ledger.acks.append((body["n"], result))

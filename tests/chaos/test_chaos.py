@@ -28,6 +28,7 @@ def test_a_short_run_keeps_every_promise():
     assert status == 0
     assert figures["deliveries"] > figures["jobs committed"] >= 5000
     assert figures["jobs rolled back"] > 0
+    assert figures["atomic steps and children"] > 4 * figures["workflows"] >= 400
     assert figures["deliveries to tenants with limits"] > 100
     assert figures["stale acks refused to handlers"] > 0
 
