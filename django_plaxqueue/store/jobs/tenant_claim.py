@@ -41,11 +41,11 @@ class _Claimer:
         priorities = turns.survey(self._address, self._request.tasks)
         for due in priorities:
             if due.untenanted is not None and due.priority < due.untenanted:
-                self._untenanted_ahead(due.priority + 1, None, math.inf, 0)
+                self._claim_untenanted(due.priority + 1)
             if self._wanted:
                 self._serve(due)
         if not priorities or priorities[0].untenanted is not None:
-            self._untenanted_ahead(PRIORITIES[0], None, math.inf, 0)
+            self._claim_untenanted(PRIORITIES[0])
         return self._found
 
     def _serve(self, due: turns.Priority) -> None:
@@ -56,8 +56,8 @@ class _Claimer:
         heads = [(line.turn.head_at, line.turn.head_id) for line in lines.waiting if line.turn.head_at]
         if heads and due.untenanted is not None and due.untenanted >= due.priority:
             # Jobs with no tenant never wait for ones that came due after them.
-            self._untenanted_ahead(due.priority, due.priority, *min(heads))
-        #: In the order of their last job, which is that of their next turns.
+            self._claim_untenanted(due.priority, before=min(heads))
+        # In the order of their last job, which is that of their next turns.
         served: dict[str, Line] = {}
         while self._wanted:
             lines.read(self._wanted)
@@ -93,8 +93,9 @@ class _Claimer:
 
     def _finish(self, lines: Lines, served: dict[str, Line]) -> None:
         """Charge the lines that were served, and send them to the back."""
-        moves: list[tuple[Turn, float | None]] = list(lines.moves)
+        moves: list[tuple[Turn, float | None]] = lines.moves
         # A line keeps a turn even if it is empty now, or its next job would get a newcomer's head start.
+        # Jobs with no tenant need one only while there are tenants to take turns with.
         for position, (tenant, line) in enumerate(served.items()):
             keeps = tenant != NO_TENANT or (line.taken and len(lines.seen) > 1)
             moves.append((line.turn, lines.now + (position + 1) * _MICROSECOND if keeps else None))
@@ -112,9 +113,12 @@ class _Claimer:
         if spent:
             self._usage.record(spent)
 
-    def _untenanted_ahead(self, least: int, priority: int | None, time: float, id: int | None) -> None:
+    def _claim_untenanted(self, least: int, before: tuple[float, int | None] | None = None) -> None:
+        """Jobs with no tenant: from a priority up, or those at that priority before a due time and an id."""
         if self._wanted:
-            self._found.rows += self._claim("ahead", priority, least=least, until_time=time, until_id=id)
+            time, id = before or (math.inf, 0)
+            only = least if before else None
+            self._found.rows += self._claim("ahead", only, least=least, until_time=time, until_id=id)
 
     def _claim(self, source: Source, priority: int | None, **params: Any) -> list[Row]:
         given = self._request
