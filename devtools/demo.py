@@ -28,6 +28,7 @@ import django_plaxqueue
 from devtools.postgres import database_url
 from devtools.programs import ROOT
 from devtools.traffic import visits
+from django_plaxqueue.errors import PlaxQueueError
 
 # Runs a command, and sends it SIGTERM when its input closes. That happens however this process ends.
 UNTIL_INPUT_CLOSES = 'exec 3<&0; (read -r _ <&3; kill $$) & exec "$@"'
@@ -91,7 +92,7 @@ def traffic(site: str) -> Iterator[None]:
     while True:
         try:
             yield from visits(site)
-        except (OSError, LookupError) as error:
+        except (OSError, LookupError, PlaxQueueError) as error:
             print(f"The shop failed a customer, who tries again in a moment: {error!r}", flush=True)
             for _ in range(STEPS_AFTER_AN_ERROR):
                 yield

@@ -128,8 +128,8 @@ class Action(Screen):
         """Ask afresh, so that the page and its plan agree, and keep what was typed."""
         try:
             question = self.ask()
-        except NotFound as error:
-            question = Question(self.label, warning=str(error), plan=None)
+        except NotFound:  # The form has that error already.
+            question = Question(self.label, plan=None)
         return self.confirm(question, form, question.plan)
 
     def confirm(self, question: Question, form: forms.Form, plan: Plan | None) -> HttpResponseBase:

@@ -116,16 +116,22 @@ class Fork(PrimitiveAction, section=models.Primitive, name="fork"):
 class Delete(PrimitiveAction, section=models.Primitive, name="remove"):
     permission, label, destructive = "delete_primitive", _("Delete"), True
     errors_at = {InvalidArgument: "name"}
+    changed_text = _("Nothing was deleted: it has more jobs now. Pause it to keep more from coming.")
 
     class Form(forms.Form):
         name = forms.CharField(label=_("Type its name to confirm"))
 
     def ask(self) -> Question:
+        counts = [(q.queue, q.ready + q.leased + q.done + q.dead) for q in self.primitive.queues()]
         return Question(
             gettext("Delete %s?") % self.name,
             warning=gettext("Its jobs, archive, snapshots and subscriptions are removed for good."),
-            counts=[(q.queue, q.ready + q.leased + q.done + q.dead) for q in self.primitive.queues()],
+            counts=list(counts),
+            plan={"jobs": sum(count for _queue, count in counts)},
         )
+
+    def has_changed(self, plan: Plan) -> bool:
+        return bool(sum(count for _queue, count in self.ask().counts) > plan["jobs"])
 
     def run(self, plan: Plan, **data: Any) -> Result:
         if data["name"] not in (self.name, self.primitive.name):

@@ -29,12 +29,18 @@ def open_browser(live_server, admin_client, monkeypatch):
     expect.set_options(timeout=30_000)
     errors = []
 
+    def note(message):
+        # Back, after deleting something, leads to a page that rightly says that it is not found.
+        was_deleted = "404" in message.text and "/remove/" in message.location["url"]
+        if message.type == "error" and not was_deleted:
+            errors.append(message)
+
     def new_page(**options):
         context = browser.new_context(base_url=live_server.url, **options)
         session = admin_client.cookies["sessionid"].value
         context.add_cookies([{"name": "sessionid", "value": session, "url": live_server.url}])
         page = context.new_page()
-        page.on("console", lambda message: message.type == "error" and errors.append(message))
+        page.on("console", note)
         page.on("pageerror", lambda error: errors.append(error))
         return page
 

@@ -20,6 +20,11 @@ from tests.waiting import wait_until
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
+def refresh_until(page, selector, text):
+    """Wind the page's clock on. The next refresh is set only once the last has ended."""
+    wait_until(lambda: page.clock.run_for(1000) or text in page.locator(selector).inner_text())
+
+
 def test_find_a_failure_read_it_replay_its_group_and_purge(page, monkeypatch):
     monkeypatch.setattr(bulk, "BATCH", 2)
     monkeypatch.setattr(actions, "SECONDS", 0)
@@ -102,28 +107,22 @@ def test_a_refresh_moves_neither_the_focus_nor_a_scrolled_table(page):
     values = page.get_by_role("region", name="Throughput")
     values.evaluate("table => table.scrollTop = 100")
     get_queue("b").hold()
-    page.clock.run_for(3000)
-    expect(page.locator(".pq-head").get_by_role("link", name="Release")).to_be_visible()
+    refresh_until(page, ".pq-head", "Release")
     assert values.evaluate("table => table.scrollTop") == 100
     expect(page.locator("summary").first).to_be_focused()
     get_queue("b").release()
-    page.clock.run_for(60_000)
-    expect(page.get_by_role("link", name="Hold", exact=True)).to_be_visible()
+    refresh_until(page, ".pq-head", "Hold")
     expect(page.get_by_text("On hold")).to_have_count(0)
 
 
 def test_live_pages_follow_a_job_and_a_worker_and_say_when_they_pause(page):
-    def after_a_while(locator, text):
-        # The next refresh is set only once the last has ended.
-        wait_until(lambda: page.clock.run_for(60_000) or text in page.locator(locator).inner_text())
-
     queue = get_queue("emails")
     page.clock.install()
     page.goto(url("job_change", queue.send(1).id))
     [job] = queue.receive()
-    after_a_while("#pq h1", "Leased")
+    refresh_until(page, "#pq h1", "Leased")
     job.archive()
-    after_a_while("#pq h1", "Archived")
+    refresh_until(page, "#pq h1", "Archived")
     expect(page.get_by_label("Live")).to_have_count(0)
 
     add_worker()
@@ -133,7 +132,7 @@ def test_live_pages_follow_a_job_and_a_worker_and_say_when_they_pause(page):
     age(models.Worker, 1, "seen_at")
     page.evaluate("getSelection().removeAllRanges()")
     expect(page.get_by_text("Paused while text is selected")).to_be_hidden()
-    after_a_while("#pq tbody", "Silent")
+    refresh_until(page, "#pq tbody", "Silent")
 
 
 @pytest.mark.slow
@@ -161,8 +160,7 @@ def test_a_double_click_a_reload_and_back_repeat_no_action_without_javascript(op
         with transaction.atomic():
             for model in apps.get_app_config("django_plaxqueue").get_models():
                 model.objects.all().delete()
-            address = scene()(name)
-        page.goto(address)
+        page.goto(scene()(name))
         for field, value in TYPED.get(name, {}).items():
             if field not in ("missed", "scopes"):
                 page.locator(f"#id_{field}").fill(value)

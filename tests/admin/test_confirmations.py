@@ -8,7 +8,7 @@ import pytest
 from django.db import connection
 from django.test import Client
 
-from django_plaxqueue import get_primitive, get_queue, models
+from django_plaxqueue import create_primitive, get_primitive, get_queue, models
 from django_plaxqueue.admin import actions
 from django_plaxqueue.admin.screen import SCREENS
 from django_plaxqueue.client import bulk
@@ -145,6 +145,15 @@ def test_a_restore_counts_every_change_and_asks_again_when_they_grow(operator):
     assert late in statuses()
     emails.send("later")
     assert "Restored." in text(operator.confirm(page, anyway="on"))
+
+
+def test_a_primitive_that_has_gained_jobs_is_not_deleted(operator):
+    jobs = create_primitive("jobs")
+    page = operator.open("primitive_remove", id=jobs.id)
+    jobs.queue("a").send(1)
+    page = operator.confirm(page, name="jobs")
+    assert (len(statuses()), "Nothing was deleted" in text(page)) == (1, True)
+    assert "Deleted default/jobs." in text(operator.confirm(page, name="jobs"))
 
 
 def test_an_edit_of_a_schedule_does_not_undo_anothers(operator):
