@@ -16,7 +16,7 @@ from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 
 RATES = {"sync": 75_000, "async": 75_000, "orm": 5000, "task": 55_000, "async-task": 55_000}
 WORKER = {kind: {"processes": 2} for kind in RATES} | {"orm": {"processes": 2, "concurrency": 6}, "idle": {}}
-WORKER |= {"workflows": {"processes": 2, "concurrency": 64}, "children": {"processes": 2, "concurrency": 2}}
+WORKER |= {"workflows": {"processes": 2, "concurrency": 64}, "children": {"processes": 2, "concurrency": 16}}
 QUEUES = {kind: get_queue(kind) for kind in work.JOBS}
 TASK_KINDS = {"task": TASKS["sync"], "async-task": TASKS["async"]}
 TABLES = "pg_stat_user_tables WHERE starts_with(relname, 'plaxqueue')"

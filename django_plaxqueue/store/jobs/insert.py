@@ -14,7 +14,7 @@ from django_plaxqueue.store.db.database import connection_for, execute, transact
 from django_plaxqueue.store.jobs import debounce, new_jobs
 from django_plaxqueue.store.jobs.new_jobs import DEFAULTS, FIELDS
 from django_plaxqueue.store.jobs.new_jobs import Row as Row
-from django_plaxqueue.store.statements import HERE, NOW, PRIMITIVE, SHARE_LOCK, STATE, Address, require_open
+from django_plaxqueue.store.statements import HERE, NOW, PRIMITIVE, SHARE_LOCK, STATE, Address, array, require_open
 
 #: For each key that refuses duplicates, the jobs that hold one.
 _REFUSING = {"idempotency_key": "true", "dedupe_key": "status IN ('ready', 'leased')"}
@@ -191,11 +191,13 @@ def _prepare(
     for field in fields:
         default = DEFAULTS.get(field)
         params[field] = values = [row.get(field, default) for row in rows]
-        # The driver takes longer to write an array of text than the server does to read it.
+        # The driver takes longer to write an array than the server does to insert its values.
         if field != "body" and values.count(values[0]) == len(values):
             params[field] = values[0]
-        else:
-            varying.add(field)
+            continue
+        varying.add(field)
+        if FIELDS[field] in ("int", "bigint") and None not in values:
+            params[field] = array(values)
     # Compact JSON holds no line break, and one text is far cheaper to send than an array.
     params["body"] = "\n".join(params["body"])
     return _statement(fields, frozenset(varying)), params

@@ -206,7 +206,8 @@ def _settle_statement(action: Action, patient: bool) -> str:
         n: FIELDS[n] for n in _RULES[action].reads
     }
     # The subqueries hide the arrays' length, so that a long one does not invite a table scan.
-    arrays = ", ".join(f"(SELECT %({name})s::{type}[])" for name, type in types.items())
+    lines = {"result": r"string_to_array(%(result)s::text, E'\n', '')"}
+    arrays = ", ".join(f"(SELECT {lines.get(name, f'%({name})s')}::{type}[])" for name, type in types.items())
     given = f"SELECT * FROM unnest({arrays}) AS given ({', '.join(types)})"
     # A job that never started is given back free of charge even after its lease, if nobody has reclaimed it.
     fence = _OWNED.format("") if action == "release" else FENCE
@@ -237,6 +238,9 @@ def settle(
         values = [getattr(outcome, name) for outcome in outcomes]
         # unnest() pads a short array with NULLs.
         params[name] = None if values.count(None) == len(values) else values
+    if results := params.get("result"):
+        # Compact JSON holds no line break, and one text is far cheaper to send than an array.
+        params["result"] = "\n".join(result or "" for result in results)
     [(changed, dead, keyed, children)] = execute(address.using, _settle_statement(action, patient), params)
     if dead:
         exceptions = {outcome.id: outcome.exception for outcome in outcomes}
