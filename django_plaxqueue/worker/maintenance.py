@@ -7,8 +7,9 @@ from time import monotonic
 
 from django_plaxqueue import conf
 from django_plaxqueue.client import schedules
-from django_plaxqueue.store.jobs import retention, tenant_usage
+from django_plaxqueue.store.jobs import due, retention, tenant_usage, waking
 from django_plaxqueue.store.queries import rollups
+from django_plaxqueue.store.statements import Address
 from django_plaxqueue.worker.connection import Unreachable, WorkerConnection
 from django_plaxqueue.worker.follow_ups import FollowUps
 from django_plaxqueue.worker.routes import Routes
@@ -27,7 +28,13 @@ def upkeep(using: str) -> Iterator[None]:
     rollups.roll_up(using)
     yield
     yield from retention.expire(using, conf.settings().retention)
-    yield from retention.remove_orphans(using)
+    lanes = due.lanes(using)
+    yield from retention.remove_orphans(using, lanes)
+    # A claim does this at once. Where nobody claims, it makes the workflows backlog, which health reports.
+    unclaimed = (lane for lane in lanes if lane.tasks is None and lane.wait < -UPKEEP_EVERY and lane.group)
+    for address in {Address(using, lane.primitive_id, lane.queue) for lane in unclaimed}:
+        while waking.wake(address):
+            yield
     yield from tenant_usage.forget(using)
 
 

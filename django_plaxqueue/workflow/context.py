@@ -17,6 +17,7 @@ from django_plaxqueue.store.workflows.steps import Kind, Save, Saved, Stored
 from django_plaxqueue.store.workflows.waits import Wait
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.workflows import MAX_STEPS, Suspended
+from django_plaxqueue.worker.failures import timed_out
 from django_plaxqueue.worker.job import RunningJob, running, runs_alone
 from django_plaxqueue.workflow import batcher
 
@@ -152,6 +153,9 @@ class Context:
 
     def _take(self, name: str, kind: Kind, stored: dict[str, Stored]) -> Stored | None:
         self._require(not (self.ended or self.attempt.settled or self.attempt.revoked))
+        if self.attempt.handler.timeout and self.attempt.has_timed_out(time.monotonic()):
+            # An `except TimeoutError` around wait_event() may have caught the first one by mistake.
+            raise timed_out(self.attempt.handler)
         if name in self._used:
             raise InvalidArgument(
                 f"This workflow has had a step named {name!r} already. "
@@ -173,7 +177,9 @@ class Context:
 
     def _refuse_transaction(self, name: str, kind: Kind) -> None:
         # A wait would roll back a transaction on any database. A step needs only to commit on its own.
-        for each in [connections[self.address.using]] if kind == "step" else connections.all(True):
+        for each in (
+            [connections[self.address.using]] if kind == "step" else connections.all(initialized_only=True)
+        ):
             in_use = each.vendor == "postgresql" and (each.in_atomic_block or each.connection is not None)
             if in_use and in_transaction(each.alias):
                 raise TransactionManagementError(

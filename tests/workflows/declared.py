@@ -1,5 +1,6 @@
 """Tasks for the tests that run jobs in their own process."""
 
+import time
 from dataclasses import dataclass
 from decimal import Decimal
 from uuid import UUID
@@ -115,3 +116,19 @@ def above_keyed(key):
 
 with override_settings(TASKS=TASKS):
     later = double.using(queue_name="later")
+
+
+@task
+@task_options(timeout="200ms")
+def overruns():
+    try:
+        workflow.step("slow", time.sleep, 60)
+    except TimeoutError:
+        workflow.step("refund", note, "refund")
+
+
+@task
+@task_options(debounce_key=lambda n: "same")
+def debounced_flow(n):
+    workflow.sleep("nap", "1h")
+    return n

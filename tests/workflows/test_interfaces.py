@@ -8,8 +8,7 @@ from django_plaxqueue.models import Job
 from django_plaxqueue.store.workflows import timeline
 from django_plaxqueue.testing import advance, run_due
 from django_plaxqueue.workflow import call
-from tests.admin.conftest import operator  # noqa: F401
-from tests.admin.support import links, text, url
+from tests.admin.support import Operator, links, text, url
 from tests.cli.conftest import cli  # noqa: F401
 from tests.workflows import declared
 from tests.workflows.declared import broken, double
@@ -37,11 +36,16 @@ def order(define):
     return result
 
 
+@pytest.fixture
+def operator(admin_client):
+    return Operator(admin_client)
+
+
 def ids():
     return list(Job.objects.order_by("id").values_list("id", flat=True))
 
 
-def test_the_page_shows_steps_progress_and_relatives(order, operator):  # noqa: F811
+def test_the_page_shows_steps_progress_and_relatives(order, operator):
     parent, _, dead, waiting = ids()
     page = operator.open("job_change", parent)
     for words in ("<b>charge</b>", "ch_1", "nap", "prepare", "2 / 3", f"1 failed: {dead}"):
@@ -55,7 +59,7 @@ def test_the_page_shows_steps_progress_and_relatives(order, operator):  # noqa: 
     assert operator.listed(status="delayed") == []
 
 
-def test_an_operator_sends_an_event_cancels_and_resumes(order, operator):  # noqa: F811
+def test_an_operator_sends_an_event_cancels_and_resumes(order, operator):
     parent, *_, waiting = ids()
     page = operator.open("job_event", id=waiting)
     assert page.context["form"].initial == {"name": "go"}
@@ -96,5 +100,5 @@ def test_show_and_send_event(order, cli, monkeypatch):  # noqa: F811
     assert (found["waiting_for"], found["workflow"]["events"][0]["payload"]) == ("go", [1])
     assert found["workflow"]["parent"] == {"id": parent, "step": "prepare", "position": 2}
     assert f"Child 2 of job {parent}" in cli(f"show {waiting}")
-    monkeypatch.setattr(timeline, "_STEPS", timeline._STEPS.replace("LIMIT 200", "LIMIT 1"))
+    monkeypatch.setattr(timeline, "STEPS", 1)
     assert "After 3 earlier steps" in cli(f"show {parent}")

@@ -14,6 +14,7 @@ from django_plaxqueue.errors import BodyTooLarge, InvalidArgument, NotFound
 from django_plaxqueue.models import Step, WaitCheck
 from django_plaxqueue.testing import advance, run_due
 from tests.tasks.conftest import heard  # noqa: F401
+from tests.workflows import declared
 from tests.workflows.declared import calls, keyed, note, patient
 from tests.workflows.harness import queue, value
 
@@ -176,3 +177,29 @@ def test_a_workflow_keeps_its_concurrency_key_while_it_waits():
     send_event(first.id, "go")
     run_due()
     assert value(second) == "k"
+
+
+def test_a_debounced_send_leaves_a_waiting_workflow_alone():
+    first = declared.debounced_flow.enqueue(1)
+    run_due()
+    second = declared.debounced_flow.enqueue(2)
+    for _ in range(2):
+        advance("1h")
+        run_due()
+    assert (value(first), value(second)) == (1, 2)
+
+
+def test_the_jobs_own_timeout_is_not_taken_for_an_events():
+    declared.overruns.enqueue()
+    with pytest.raises(TimeoutError, match="ran past its timeout"):
+        run_due()
+    assert calls == []
+
+
+def test_a_wait_that_is_over_becomes_backlog_in_a_queue_that_nobody_serves():
+    result = patient.enqueue()
+    run_due()
+    send_event(result.id, "go")
+    advance("1m")
+    run_due("another")
+    assert (queue.count().visible, queue.get(result.id).waiting_for) == (1, None)

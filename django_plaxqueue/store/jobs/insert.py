@@ -14,7 +14,16 @@ from django_plaxqueue.store.db.database import connection_for, execute, transact
 from django_plaxqueue.store.jobs import debounce, new_jobs
 from django_plaxqueue.store.jobs.new_jobs import DEFAULTS, FIELDS
 from django_plaxqueue.store.jobs.new_jobs import Row as Row
-from django_plaxqueue.store.statements import HERE, NOW, PRIMITIVE, SHARE_LOCK, STATE, Address, array, require_open
+from django_plaxqueue.store.statements import (
+    HERE,
+    NOW,
+    PRIMITIVE,
+    SHARE_LOCK,
+    STATE,
+    Address,
+    array,
+    require_open,
+)
 
 #: For each key that refuses duplicates, the jobs that hold one.
 _REFUSING = {"idempotency_key": "true", "dedupe_key": "status IN ('ready', 'leased')"}

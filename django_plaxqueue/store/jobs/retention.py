@@ -1,10 +1,11 @@
 """Removing what has outlived its use, in bounded batches. Any worker may run any of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, timedelta
 
 from django_plaxqueue.store.db.database import compiled, execute
-from django_plaxqueue.store.jobs import actions, due
+from django_plaxqueue.store.jobs import actions
+from django_plaxqueue.store.jobs.due import Due
 from django_plaxqueue.store.jobs.transition import ABSENT, READY, Transition, audit
 from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import HERE, NOW, Address, actor, first_of_each, from_now
@@ -53,11 +54,9 @@ def _expire_jobs(using: str, status: str, age: float) -> Iterator[None]:
         yield
 
 
-def remove_orphans(using: str) -> Iterator[None]:
+def remove_orphans(using: str, lanes: Iterable[Due]) -> Iterator[None]:
     """Remove the jobs whose send committed after their primitive was deleted."""
-    for address in {
-        Address(using, lane.primitive_id, lane.queue) for lane in due.lanes(using) if not lane.group
-    }:
+    for address in {Address(using, lane.primitive_id, lane.queue) for lane in lanes if not lane.group}:
         for part in read.by_index(read.in_queue(address), "ready"):
             ids = compiled(part.values("id")[:BATCH])
             change = f"DELETE FROM plaxqueue_job AS job WHERE id = ANY(ARRAY({ids}))"

@@ -72,7 +72,8 @@ _STEPS = f"""
         ARRAY(SELECT id {_CHILDREN} AND size <= {CHILDREN} ORDER BY position)
     FROM (
         SELECT *, count(*) OVER () AS total FROM plaxqueue_step
-        WHERE job_id = %(id)s::bigint AND part = 'step' ORDER BY started_at DESC, name DESC LIMIT {STEPS}
+        WHERE job_id = %(id)s::bigint AND part = 'step'
+        ORDER BY started_at DESC, name DESC LIMIT %(steps)s::int
     ) AS step ORDER BY started_at, name"""
 
 _EVENTS = f"""
@@ -86,7 +87,8 @@ _PARENT = """
 
 def of_job(using: str, job: Record) -> Timeline | None:
     """None for a job that has no steps, no events and no parent."""
-    steps, events, parents = (execute(using, sql, {"id": job.id}) for sql in (_STEPS, _EVENTS, _PARENT))
+    params = {"id": job.id, "steps": STEPS}
+    steps, events, parents = (execute(using, sql, params) for sql in (_STEPS, _EVENTS, _PARENT))
     if not (steps or events or parents):
         return None
     return Timeline(
