@@ -102,6 +102,16 @@ def killed_while_enqueuing(count):
 
 
 @task
+def slow_to_enqueue():
+    def calls():
+        yield call(child, 1)
+        note("enqueued one", "gate")
+        yield call(child, 2)
+
+    return sum(workflow.gather("all", calls()))
+
+
+@task
 def gated(gate):
     workflow.step("before", note, "before")
     workflow.atomic_step("write", write, "gated", gate)

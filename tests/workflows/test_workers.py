@@ -76,6 +76,16 @@ def test_a_parent_that_is_killed_while_it_enqueues_leaves_no_child(fleet, journa
     assert (journal.is_open("killed"), children().count(), len(journal.find("child"))) == (True, 2100, 2100)
 
 
+def test_no_child_starts_before_its_parent_waits(fleet, journal):
+    result = site.slow_to_enqueue.enqueue()
+    fleet.start(patch={"django_plaxqueue.workflow.tasks.CHUNK": 1})
+    journal.wait_for("enqueued one")
+    assert outcome(site.child.enqueue(0)) == 0
+    assert [entry.n for entry in journal.find("child")] == [0]
+    journal.open()
+    assert outcome(result) == 3
+
+
 def test_async_code_reads_many_results(fleet):
     fleet.start()
     assert outcome(site.async_fan.enqueue(2100)) == sum(range(2100))
