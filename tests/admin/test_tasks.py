@@ -1,11 +1,14 @@
 """The Tasks screen, and the problem and the totals that name a task."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from django_plaxqueue import drain, models, task_options
 from django_plaxqueue.client.health import problems
 from django_plaxqueue.client.stats import task_totals, totals
 from django_plaxqueue.models.rollup import TaskRollup
+from django_plaxqueue.remote.http import metrics
 from django_plaxqueue.store.queries import rollups
 from tests.admin.support import age, finish, links, url
 from tests.admin.test_health import sample
@@ -60,6 +63,26 @@ def test_tasks_are_ordered_and_measured_over_each_period(operator):
     assert (listed(q="SLO"), listed(queue="other")) == (["slow"], [])
     # The true figures are 50 and 95 seconds.
     assert "49 s / 1.6 min" in operator.read("taskstats_changelist", q="slow")
+
+
+def test_the_metrics_name_tasks_and_keep_the_queues_in_trouble_when_there_are_too_many(monkeypatch):
+    monkeypatch.setattr(metrics, "MOST", 2)
+    for queue in "abc":
+        sample(queue=queue, task="shop.ship", count=7)
+    sample("retry", queue="z", task="shop.charge", count=3)
+    families = {
+        each.name: each.samples
+        for each in metrics.Collector(SimpleNamespace(using="default", group="default")).collect()
+    }
+    for name in ("jobs", "attempts", "task_attempts"):
+        assert {each.labels["queue"] for each in families[f"plaxqueue_{name}"]} == {"a", "z"}
+    counted = {
+        (each.labels["task"], each.labels["outcome"]): each.value
+        for each in families["plaxqueue_task_attempts"]
+        if each.value
+    }
+    assert counted == {("shop.ship", "done"): 7, ("shop.charge", "retry"): 3}
+    assert [each.value for each in families["plaxqueue_left_out"]] == [2, 2]
 
 
 def test_a_tasks_spans_expire_and_a_long_name_stops_nothing():

@@ -22,6 +22,8 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 STATES = ("ready", "delayed", "waiting", "leased", "dead")
 OUTCOMES = ("done", "retry", "dead", "lost", "unknown")
 QUEUE = ("group", "primitive", "queue")
+#: The most queues, and the most tasks, that have series of their own.
+MOST = 1000
 
 
 @route(
@@ -52,7 +54,19 @@ class Collector:
 
         using, group = self.access.using, self.access.group
         scope = stats.scope_of(using, group, None)
-        queues = stats.survey(scope)
+        every_queue, every_task = stats.survey(scope), stats.task_totals(using, group)
+        found = health.problems_in(scope, every_queue)
+        troubled = {(problem.primitive_id, problem.queue) for problem in found}
+        queues = sorted(every_queue, key=lambda queue: queue.key not in troubled)[:MOST]
+        listed = {queue.key for queue in queues}
+        tasks = sorted(every_task, key=lambda task: task.key not in troubled)[:MOST]
+        left_out = Gauge(
+            "plaxqueue_left_out",
+            f"Queues or tasks beyond the {MOST} that have series.",
+            labels=["group", "kind"],
+        )
+        left_out.add_metric([group, "queues"], len(every_queue) - len(queues))
+        left_out.add_metric([group, "tasks"], len(every_task) - len(tasks))
         alive = [worker for worker in list_workers(using) if worker.alive]
 
         jobs = Gauge("plaxqueue_jobs", f"Jobs by state, counted up to {stats.CAP}.", labels=[*QUEUE, "state"])
@@ -70,7 +84,7 @@ class Collector:
             )
 
         attempts = Total("plaxqueue_attempts", "Attempts that have ended.", labels=[*QUEUE, "outcome"])
-        for totals in stats.totals(using, group):
+        for totals in sorted(stats.totals(using, group), key=lambda each: each.key not in listed)[:MOST]:
             for outcome in OUTCOMES:
                 attempts.add_metric([*_labels(totals), outcome], getattr(totals, outcome))
 
@@ -79,16 +93,16 @@ class Collector:
             "Attempts of a task that have ended.",
             labels=[*QUEUE, "task", "outcome"],
         )
-        for each in stats.task_totals(using, group):
+        for each in tasks:
             for outcome in OUTCOMES:
                 of_tasks.add_metric([*_labels(each), each.task, outcome], getattr(each, outcome))
 
         problems = Gauge("plaxqueue_problems", "Problems that need an operator.", labels=["group", "kind"])
-        kinds = Counter(problem.kind for problem in health.problems_in(scope, queues))
+        kinds = Counter(problem.kind for problem in found)
         for kind in health.KINDS:
             problems.add_metric([group, kind], kinds[kind])
 
-        yield from (jobs, wait, stopped, workers, attempts, of_tasks, problems)
+        yield from (jobs, wait, stopped, workers, attempts, of_tasks, problems, left_out)
 
 
 def _labels(queue: stats.Depth | stats.Totals) -> tuple[str, str, str]:
