@@ -51,7 +51,8 @@ def test_a_fan_in_happens_once_when_the_last_children_end_together(fleet, journa
 
 def test_a_child_that_ends_in_an_open_transaction_is_not_missed(fleet, journal, left_open):  # noqa: F811
     result = site.fan.enqueue(2, gate="gate")
-    fleet.start("--concurrency", 1)
+    queue.configure(max_in_flight=1)
+    fleet.start()
     journal.wait_for("child")
     with left_open(lambda: queue.cancel(children(status="ready").get().id)):
         journal.open()
@@ -181,7 +182,8 @@ def test_a_cancel_stops_running_grandchildren_and_a_replay_resumes_them(fleet, j
 
 
 def test_a_dead_child_is_replayed_and_its_parent_hears(fleet, journal):
-    fleet.start("--concurrency", 1)
+    queue.configure(max_in_flight=1)
+    fleet.start()
     result = site.fan.enqueue(2, gate="gate")
     journal.wait_for("child")
     queue.cancel(second := children(status="ready").get().id)
