@@ -35,6 +35,7 @@ TARGETS = [
     ("options", "atomic", ge, 0.07, "plain"),
     ("options", "max_attempts=1", ge, 0.06, "plain"),
     ("options", "one concurrency key*", ge, 0.01, "plain"),
+    *(("task-shapes", case, ge, 0.7, "plain") for case in ("*with *", "typed tasks")),
     ("admin", "*, 5M jobs", le, 2, "*, 5,000 jobs"),
     ("admin", "*, 5M jobs", le, 500, None),
     ("lifecycle", "*, client", le, 3, "*, bare statement"),

@@ -8,6 +8,7 @@ MODULES = {
     "calls": ("calls",),
     "shapes": ("shapes",),
     "options": ("options",),
+    "task_shapes": ("task-shapes",),
 }
 ALL = {name: module for module, names in MODULES.items() for name in names}
 GROUPS = {"peers": MODULES["peers"], "growth": MODULES["growth"] + MODULES["web"]}

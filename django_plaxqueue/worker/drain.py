@@ -113,6 +113,9 @@ def _drain(routes: list[Routes], deadline: float, on_error: Callable[[BaseExcept
     completer = Completer(shared, executor.progress, fetcher.stored, wait_for_locks=True)
     follow_ups, ran_since_poll = [FollowUps(each) for each in routes], False
     with _renewing(Renewal(using, shared)), closing(executor.progress), job_options.lifted():
+        # Also first, or a backlog that outlasts every drain would keep the callbacks waiting for ever.
+        while any(each.run().more for each in follow_ups) and time.monotonic() < deadline:
+            pass
         while time.monotonic() < deadline:
             if runs := fetcher.fetch(Room(places=1, free=1, waiting=0)):
                 _run_all(runs, executor, completer, name)
