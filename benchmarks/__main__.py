@@ -9,7 +9,7 @@ from benchmarks import environment, systems, workloads
 
 
 def parse():
-    everyone = (systems.OURS, *systems.PEERS)
+    everyone = systems.EVERYONE
     groups = {**{name: (name,) for name in workloads.ALL}, **workloads.GROUPS}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument

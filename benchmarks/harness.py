@@ -44,9 +44,11 @@ def turns(options):
     for run in range(options.runs):
         for system in options.systems:
             names = workloads.INTERLEAVED if run else workloads.MODULES["peers"]
+            names = names if system in (systems.OURS, *systems.PEERS) else ()
+            names += workloads.RACES if system in (systems.OURS, *systems.WORKFLOW_PEERS) else ()
             yield system, [name for name in options.workloads if name in names]
     if systems.OURS in options.systems:
-        yield systems.OURS, [name for name in options.workloads if workloads.ALL[name] != "peers"]
+        yield systems.OURS, [name for name in options.workloads if name not in workloads.GROUPS["peers"]]
 
 
 def measure(options, document):

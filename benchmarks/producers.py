@@ -2,10 +2,12 @@
 
 import os
 import sys
+from contextlib import nullcontext
 
 import django
 
 from benchmarks import ledger, systems
+from django_plaxqueue import job_options
 
 if __name__ == "__main__":
     django.setup()
@@ -13,5 +15,7 @@ if __name__ == "__main__":
         if os.fork() == 0:
             break
     bodies = ledger.bodies(100)
-    while True:
-        systems.current().send("sync", bodies)
+    # Only ours has tenants, and only its workloads set this.
+    with job_options(tenant=tenant) if (tenant := os.environ.get("BENCH_TENANT")) else nullcontext():
+        while True:
+            systems.current().send("sync", bodies)

@@ -6,7 +6,15 @@ The reference is a tuple of peers (the best of them), the name of another case o
 from fnmatch import fnmatch
 from operator import ge, le
 
-from benchmarks.systems import DJANGO_PEERS, OURS, PEERS, POLLING_PEERS, POSTGRES_PEERS, TASKS_PEERS
+from benchmarks.systems import (
+    DJANGO_PEERS,
+    OURS,
+    PEERS,
+    POLLING_PEERS,
+    POSTGRES_PEERS,
+    TASKS_PEERS,
+    WORKFLOW_PEERS,
+)
 
 TARGETS = [
     # workload, cases, comparison, factor, reference
@@ -36,6 +44,18 @@ TARGETS = [
     ("options", "max_attempts=1", ge, 0.06, "plain"),
     ("options", "one concurrency key*", ge, 0.01, "plain"),
     *(("task-shapes", case, ge, 0.7, "plain") for case in ("*with *", "typed tasks")),
+    ("tenants", "1 tenant", ge, 0.3, "plain"),
+    ("tenants", "1*00 tenants", ge, 0.3, "plain"),
+    ("tenants", "* with limits", ge, 0.15, "plain"),
+    ("tenants", "plain, beside *", ge, 0.8, "plain"),
+    ("tenants", "16 producers, one tenant", ge, 0.8, "16 producers"),
+    ("quiet-tenant", "*", le, 1000, None),
+    ("five-steps", "*", ge, 5, WORKFLOW_PEERS),
+    ("fan-in", "*", ge, 20, WORKFLOW_PEERS),
+    ("many-children", "speed, *", ge, 0.5, "speed, 10,000 children"),
+    ("many-children", "peak memory, 1M children", le, 1.2, "*, 10,000 children"),
+    ("waiting", "drain, 1M waiting", ge, 0.8, "*, none waiting"),
+    ("waiting", "idle statements, 1M waiting", le, 2, None),
     ("admin", "*, 5M jobs", le, 2, "*, 5,000 jobs"),
     ("admin", "*, 5M jobs", le, 500, None),
     ("lifecycle", "*, client", le, 3, "*, bare statement"),

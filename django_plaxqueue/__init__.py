@@ -3,6 +3,8 @@
 from django_plaxqueue.client.audit import aaudit_entries as aaudit_entries
 from django_plaxqueue.client.audit import audit_entries as audit_entries
 from django_plaxqueue.client.declarations import schedule as schedule
+from django_plaxqueue.client.events import asend_event as asend_event
+from django_plaxqueue.client.events import send_event as send_event
 from django_plaxqueue.client.job import ReceivedJob as ReceivedJob
 from django_plaxqueue.client.primitive import Primitive as Primitive
 from django_plaxqueue.client.primitive import acreate_primitive as acreate_primitive

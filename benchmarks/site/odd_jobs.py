@@ -21,6 +21,12 @@ def sleep(job):
     time.sleep(0.05)
 
 
+@handler("webhooks")
+def call_slow_server(job):
+    mark(job.body["n"])
+    time.sleep(0.2)
+
+
 @handler("slow-async")
 async def sleep_async(job):
     mark(job.body["n"])

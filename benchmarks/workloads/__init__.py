@@ -7,11 +7,19 @@ MODULES = {
     "web": ("admin", "http"),
     "calls": ("calls",),
     "shapes": ("shapes",),
+    "workflows": ("five-steps", "fan-in", "many-children", "waiting"),
     "options": ("options",),
     "task_shapes": ("task-shapes",),
+    "tenants": ("tenants", "quiet-tenant"),
 }
 ALL = {name: module for module, names in MODULES.items() for name in names}
-GROUPS = {"peers": MODULES["peers"], "growth": MODULES["growth"] + MODULES["web"]}
+# Every run has these, for the systems that have workflows.
+RACES = ("five-steps", "fan-in")
+GROUPS = {
+    "peers": MODULES["peers"] + RACES,
+    "growth": MODULES["growth"] + MODULES["web"],
+    "workflows": MODULES["workflows"],
+}
 
 # --runs repeats these. The others load their data once, and repeat what is noisy themselves.
 INTERLEAVED = ("send", "bulk", "drain", "drain-tasks", "orm", "latency")

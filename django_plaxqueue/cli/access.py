@@ -59,9 +59,11 @@ def revoke(console: Console, options: Namespace) -> None:
     console.result({"revoked": options.id}, f"Revoked token {options.id}.")
 
 
-@commands.add("mcp", *REACH)
+@commands.add(
+    "mcp", *REACH, argument("--manage", action="store_true", help="also serve tools for holds and limits")
+)
 def mcp(console: Console, options: Namespace) -> None:
     """Serve MCP tools for one group, on standard input and output."""
     from django_plaxqueue.remote.mcp import serve  # It needs an optional package.
 
-    serve(options.group, options.topic, options.database)
+    serve(options.group, options.topic, options.database, manage=options.manage)

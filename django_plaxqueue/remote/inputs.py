@@ -174,3 +174,31 @@ class Paging(Input):
 class JobListing(Paging):
     status: Status | None = None
     """Only jobs of this status. A delayed job is ready, with a future run_at."""
+    tenant: str | None = None
+    """Only this tenant's jobs."""
+
+
+class OfTenant(Input):
+    tenant: Key = None
+    """One tenant in place of the whole queue. For limits, '*' is each tenant."""
+
+
+class TenantInUrl(Input):
+    tenant: str | None = None
+    """One tenant in place of the whole queue, or '*' for the defaults of each."""
+
+
+class Hold(OfTenant):
+    duration: OptionalDuration = None
+    """Release it after this long. Left out, the hold lasts until a release."""
+
+
+class Configure(OfTenant):
+    """A limit that is left out stays as it is, and null lifts it."""
+
+    max_in_flight: Positive | None = None
+    """The most jobs that are leased at once."""
+    rate: str | None = Field(None, examples=["100/1m"])
+    """The most deliveries in a span of time, such as '100/1m'."""
+    reset: bool = False
+    """First go back to the default limits."""

@@ -55,6 +55,7 @@ class DeliveredJob:
     attempts: int
     max_attempts: int | None
     last_error: str | None
+    tenant: str | None
 
 
 _SHOWN = {each.name: each.type for each in fields(Record) if each.name != "result_secret"}
@@ -76,9 +77,20 @@ class Unavailable(PlaxQueueError):
     status = 503
 
 
-def delivered(job: ReceivedJob) -> tuple[int, Any, dict[str, Any], int, int, int | None, str | None]:
+def delivered(
+    job: ReceivedJob,
+) -> tuple[int, Any, dict[str, Any], int, int, int | None, str | None, str | None]:
     """The fields of a DeliveredJob."""
-    return job.id, job.body, job.meta, job.priority, job.attempts, job.max_attempts, job.last_error
+    return (
+        job.id,
+        job.body,
+        job.meta,
+        job.priority,
+        job.attempts,
+        job.max_attempts,
+        job.last_error,
+        job.tenant,
+    )
 
 
 def shown(record: Record) -> JobRecord:

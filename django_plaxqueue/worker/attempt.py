@@ -13,8 +13,12 @@ from django_plaxqueue.worker.shared import SharedAttempts, State
 
 #: After its timeout, a run has this many seconds to clean up before it is killed.
 STOP_MARGIN = 5.0
+#: A job that starts this soon after its claim is in time. In an overloaded queue the next job is always
+#: about to expire, and with no such margin none might start.
+START_MARGIN = 0.05
 
 _ID, _TOKEN, _LOST, _ERROR_TYPE = (AT[name] for name in ("id", "token", "lost", "error_type"))
+_EXPIRES_AT, _STARTED_AT = AT["expires_at"], AT["started_at"]
 # Looking a member up in its enum takes a fiftieth of a quick job.
 _ON_THREAD, _ON_LOOP, _SUCCEEDED = State.ON_THREAD, State.ON_LOOP, State.SUCCEEDED
 
@@ -34,6 +38,8 @@ class Attempt:
     reported_by: tuple[str, ...] = ()
     #: It may be what kills processes.
     suspect = False
+    #: When its job expires, on the monotonic clock. If it has not started by then, it is given back.
+    start_by = math.inf
 
     def __init__(self, route: Route, handler: Handler, row: Row, shared: SharedAttempts, slot: int) -> None:
         self.route = route
@@ -46,6 +52,9 @@ class Attempt:
         self.serial: int = shared.serials[slot]
         #: Where a worker runs it.
         self.place = _ON_LOOP if handler.is_async else _ON_THREAD
+        if row[_EXPIRES_AT]:
+            left = row[_EXPIRES_AT].timestamp() - row[_STARTED_AT].timestamp()
+            self.start_by = shared.claimed_at[slot] + max(left, START_MARGIN)
         if handler.timeout or row[_ERROR_TYPE] or row[_LOST]:
             self.suspect = row[_ERROR_TYPE] == WORKER_DIED or _lost_too_often(row)
             self.assign(handler)

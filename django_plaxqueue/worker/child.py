@@ -13,7 +13,7 @@ from django_plaxqueue.store.jobs.claim import AT
 from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT
 from django_plaxqueue.worker import job_process, reporting
 from django_plaxqueue.worker.attempt import Run
-from django_plaxqueue.worker.backlog import POLL
+from django_plaxqueue.worker.backlog import POLL, START_WITHIN
 from django_plaxqueue.worker.completer import Completer
 from django_plaxqueue.worker.connection import Unreachable, WorkerConnection
 from django_plaxqueue.worker.executor import Executor
@@ -25,8 +25,6 @@ from django_plaxqueue.worker.shared import Phase, SharedAttempts
 from django_plaxqueue.worker.threads import start_thread, vital
 from django_plaxqueue.worker.wakeup import Wakeup
 
-#: A prefetched job that has not started by then goes back, for another worker to run.
-START_WITHIN = 0.5
 #: Once the supervisor is gone nobody renews leases, so running jobs get only this long.
 ORPHAN_GRACE = 3.0
 #: While jobs keep ending, outcomes gather this long, to be stored in fewer statements.

@@ -116,7 +116,8 @@ class Pool:
             if len(self.waiting) <= self.low_water:
                 self.low_water = -1
                 self._has_room.set()
-            if monotonic() < start_by and not self._header[STOPPING]:
+            expires = run[0].start_by if len(run) == 1 else min(attempt.start_by for attempt in run)
+            if start_by > monotonic() < expires and not self._header[STOPPING]:
                 return run
             self._give_back(run)
 

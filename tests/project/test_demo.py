@@ -16,7 +16,7 @@ from tests.waiting import wait_until
 DEMO = (sys.executable, "-m", "devtools.demo")
 HOLD_EVERYTHING = """
 from django_plaxqueue import get_queue
-for name in ("payments", "page-views", "reports"):
+for name in ("payments", "page-views", "reports", "stock-checks", "catalogue-imports"):
     get_queue(name).hold()
 """
 

@@ -24,6 +24,7 @@ REQUESTS = {
     "progress": {"receipt": "x", "done": 0},
     "fork": {"name": "copy"},
     "configure": {},
+    "send_event": {"name": "go"},
 }
 
 
@@ -42,7 +43,7 @@ def routes(http, primitive="default"):
 def scope_of(name, method):
     if name in CONSUME.split():
         return "consume"
-    if name in ("send", "send_batch", "publish"):
+    if name in ("send", "send_batch", "publish", "send_event"):
         return "send"
     return "read" if method == "get" else "manage"
 

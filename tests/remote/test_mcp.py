@@ -19,6 +19,7 @@ ARGUMENTS = ["-m", "django", "plaxqueue", "mcp", "--group", "agent", "--topic", 
 READ_ONLY = {"primitive_list", "queue_list", "queue_jobs"}
 DESTRUCTIVE = {"queue_dead_letter", "queue_requeue"}
 OTHERS = {"queue_send", "queue_receive", "queue_heartbeat", "queue_ack", "queue_retry", "topic_publish"}
+OTHERS |= {"queue_send_event"}
 
 
 @pytest.fixture(scope="module")

@@ -26,6 +26,8 @@ class Purge(inputs.Input):
     status: inputs.Finished
     older_than: inputs.DurationWithUnit | None = None
     """Only jobs that finished at least this long ago, such as '7d'."""
+    tenant: inputs.Key = None
+    """Only this tenant's jobs."""
 
 
 class RequeueMany(Purge):
@@ -33,20 +35,6 @@ class RequeueMany(Purge):
     """Only these jobs."""
     spread: inputs.DurationWithUnit | None = None
     """Make them due at random times over this span, and not all at once."""
-
-
-class Hold(inputs.Input):
-    duration: inputs.OptionalDuration = None
-    """Release the queue after this long. Left out, the hold lasts until a release."""
-
-
-class Configure(inputs.Input):
-    """A limit that is left out stays as it is, and null lifts it."""
-
-    max_in_flight: inputs.Positive | None = None
-    rate: str | None = Field(None, examples=["100/1m"])
-    reset: bool = False
-    """First go back to the limits in the site's settings."""
 
 
 @dataclass
@@ -64,7 +52,7 @@ class Changed:
     count: int
 
 
-SAME_BODY, UNTIL_RELEASED = Requeue(), Hold()
+SAME_BODY, UNTIL_RELEASED, WHOLE_QUEUE = Requeue(), inputs.Hold(), inputs.OfTenant()
 
 
 @route("GET", f"{QUEUE}/count", "read", Count)
@@ -110,7 +98,9 @@ def cancel(call: Call, job_id: inputs.JobIdInUrl) -> None:
 def requeue_many(call: Call, data: RequeueMany) -> Changed:
     """Make done or dead jobs ready again. One whose dedupe_key another job holds stays as it is."""
     return Changed(
-        call.queue.select(data.status, older_than=data.older_than, ids=data.ids).requeue(data.spread)
+        call.queue.select(data.status, older_than=data.older_than, ids=data.ids, tenant=data.tenant).requeue(
+            data.spread
+        )
     )
 
 
@@ -133,26 +123,26 @@ def replay_archived(call: Call, archived_id: int) -> SentJob:
 
 
 @route("POST", f"{QUEUE}/hold", "manage")
-def hold(call: Call, data: Hold = UNTIL_RELEASED) -> None:
+def hold(call: Call, data: inputs.Hold = UNTIL_RELEASED) -> None:
     """Deliver nothing. Sends are still accepted, and a longer hold that is in force stays so."""
-    call.queue.hold(data.duration)
+    call.queue.hold(data.duration, tenant=data.tenant)
 
 
 @route("POST", f"{QUEUE}/release", "manage")
-def release(call: Call) -> None:
+def release(call: Call, data: inputs.OfTenant = WHOLE_QUEUE) -> None:
     """End a hold."""
-    call.queue.release()
+    call.queue.release(tenant=data.tenant)
 
 
 @route("GET", f"{QUEUE}/settings", "read", QueueSettings)
-def get_settings(call: Call) -> QueueSettings:
+def get_settings(call: Call, of: Query[inputs.TenantInUrl]) -> QueueSettings:
     """The hold and the limits that are in force."""
-    return call.queue.settings()
+    return call.queue.settings(tenant=of.tenant)
 
 
 @route("PATCH", f"{QUEUE}/settings", "manage", QueueSettings)
-def configure(call: Call, data: Configure) -> QueueSettings:
+def configure(call: Call, data: inputs.Configure) -> QueueSettings:
     """Change how many jobs are delivered at once, and how many in a span of time."""
     queue = call.queue
     queue.configure(**data.given())
-    return queue.settings()
+    return queue.settings(tenant=data.tenant)

@@ -18,7 +18,7 @@ from django.views.decorators.csrf import csrf_exempt
 
 from django_plaxqueue.client.twins import shared
 from django_plaxqueue.errors import NotFound
-from django_plaxqueue.remote.http import converters, jobs, managing, metrics, primitives  # noqa: F401
+from django_plaxqueue.remote.http import converters, jobs, managing, metrics, primitives, workflows  # noqa: F401
 from django_plaxqueue.remote.http.api import Later, api, refuse, respond
 from django_plaxqueue.remote.outputs import Error
 from django_plaxqueue.store.db.connections import open_connections

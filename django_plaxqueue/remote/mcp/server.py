@@ -21,6 +21,7 @@ from django_plaxqueue.client.tokens import topic_names
 from django_plaxqueue.errors import PlaxQueueError
 from django_plaxqueue.remote import outputs
 from django_plaxqueue.remote.access import Access
+from django_plaxqueue.remote.mcp import limits, workflows  # noqa: F401  (they add to TOOLS)
 from django_plaxqueue.remote.mcp.tools import TOOLS, Entry
 from django_plaxqueue.store.db.connections import is_outage
 from django_plaxqueue.values import scalars
@@ -43,19 +44,20 @@ NEXT_STEPS = {
 }
 
 
-def serve(group: str, topics: Iterable[str] = (), using: str | None = None) -> None:
-    """Answer on standard input and output until the input ends."""
-    asyncio.run(_serve(Access(scalars.name(group, "group"), topic_names(topics), using)))
+def serve(group: str, topics: Iterable[str] = (), using: str | None = None, *, manage: bool = False) -> None:
+    """Answer on standard input and output until the input ends. `manage` adds the tools of limits.py."""
+    tools = {name: entry for name, entry in TOOLS.items() if manage or not entry.manages}
+    asyncio.run(_serve(Access(scalars.name(group, "group"), topic_names(topics), using), tools))
 
 
-async def _serve(access: Access) -> None:
+async def _serve(access: Access, tools: dict[str, Entry]) -> None:
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[entry.description for entry in TOOLS.values()])
+        return types.ListToolsResult(tools=[entry.description for entry in tools.values()])
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        if params.name not in TOOLS:
-            raise MCPError(types.INVALID_PARAMS, f"There is no such tool. Use one of {', '.join(TOOLS)}.")
-        call = asyncio.ensure_future(_call(access, TOOLS[params.name], params.arguments or {}))
+        if params.name not in tools:
+            raise MCPError(types.INVALID_PARAMS, f"There is no such tool. Use one of {', '.join(tools)}.")
+        call = asyncio.ensure_future(_call(access, tools[params.name], params.arguments or {}))
         try:
             return await asyncio.shield(call)
         finally:

@@ -37,13 +37,14 @@ class Entry:
     description: Tool
     arguments: type[inputs.Input]
     run: Callable[[Access, Any], Awaitable[object]]
+    manages: bool
 
 
 TOOLS: dict[str, Entry] = {}
 
 
 def tool(
-    title: str, *, reads: bool = False, destroys: bool = False, **hints: bool
+    title: str, *, reads: bool = False, destroys: bool = False, manages: bool = False, **hints: bool
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         types = get_type_hints(function)
@@ -60,7 +61,7 @@ def tool(
             annotations=annotations,
         )
         run = function if inspect.iscoroutinefunction(function) else sync_to_async(recovering()(function))
-        TOOLS[function.__name__] = Entry(description, types["given"], run)
+        TOOLS[function.__name__] = Entry(description, types["given"], run, manages)
         return function
 
     return register
@@ -227,7 +228,9 @@ def queue_jobs(access: Access, given: Listing) -> Page[JobRecord]:
 
     If `next` is not null, pass it as `after` for the following page.
     """
-    return shown_page(given.find_queue(access).jobs(given.status, given.limit, given.after))
+    return shown_page(
+        given.find_queue(access).jobs(given.status, given.limit, given.after, tenant=given.tenant)
+    )
 
 
 @tool("Run a job again", destroys=True)
