@@ -16,8 +16,8 @@ from django_plaxqueue.client.topics import Published, Topics
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.store import time_travel
 from django_plaxqueue.store.db.database import write_alias
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.jobs.insert import Row, Sent
-from django_plaxqueue.store.queries import read
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.messages import OPTIONS

@@ -22,8 +22,9 @@ from django_plaxqueue.admin.jobs import match_of, moved_on
 from django_plaxqueue.admin.screen import Screen
 from django_plaxqueue.client.bulk import Bulk, Position
 from django_plaxqueue.client.managing import FINISHED
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.jobs.actions import OperatorAction, Step
-from django_plaxqueue.store.queries import causes, read
+from django_plaxqueue.store.queries import causes
 from django_plaxqueue.store.queries.filters import JobFilter
 from django_plaxqueue.templatetags.plaxqueue import number
 from django_plaxqueue.values import durations, scalars

@@ -16,7 +16,7 @@ from django_plaxqueue.admin.jobs import job_of, moved_on
 from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.errors import InvalidArgument, NotFound
 from django_plaxqueue.store import primitives
-from django_plaxqueue.store.queries import read
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.templatetags.plaxqueue import pretty
 from django_plaxqueue.values import bodies

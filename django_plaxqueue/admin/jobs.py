@@ -11,7 +11,8 @@ from django_plaxqueue.admin.actions import JOBS_LINKED
 from django_plaxqueue.admin.screen import PAGE, Screen
 from django_plaxqueue.client.job_ids import job_number, job_numbers
 from django_plaxqueue.client.managing import FINISHED
-from django_plaxqueue.store.queries import audit, listing, read
+from django_plaxqueue.store.jobs import read
+from django_plaxqueue.store.queries import audit, listing
 from django_plaxqueue.store.queries.filters import JobFilter
 from django_plaxqueue.store.queries.search import search, typed_id
 from django_plaxqueue.store.workflows import timeline

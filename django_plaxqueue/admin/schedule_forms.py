@@ -31,7 +31,8 @@ from django_plaxqueue.client.primitive import get_primitive
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound
 from django_plaxqueue.store import schedules as store
-from django_plaxqueue.store.queries import read, scopes
+from django_plaxqueue.store.jobs import read
+from django_plaxqueue.store.queries import scopes
 from django_plaxqueue.values.cron import Timing
 from django_plaxqueue.values.cron import parse as parse_timing
 from django_plaxqueue.values.messages import OPTIONS, SCHEDULE_OPTIONS

@@ -28,8 +28,8 @@ from django_plaxqueue.backend.running import Tasks
 from django_plaxqueue.client import sending
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import InvalidArgument, NotFound, PlaxQueueError
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.jobs.insert import Row, Sent
-from django_plaxqueue.store.queries import read
 from django_plaxqueue.task_tools import Call, TaskOptions
 from django_plaxqueue.values import bodies, job_options, result_ids, scalars
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message

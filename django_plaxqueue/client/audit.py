@@ -10,8 +10,8 @@ from django.db.models import Max, Q
 from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.store.db.database import write_alias
+from django_plaxqueue.store.jobs.read import read_cursor
 from django_plaxqueue.store.queries import audit
-from django_plaxqueue.store.queries.read import read_cursor
 from django_plaxqueue.store.queries.scopes import Scope
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.records import Page

@@ -7,7 +7,7 @@ from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import NotFound
 from django_plaxqueue.store.db.database import write_alias
-from django_plaxqueue.store.queries import read
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.store.workflows import waits
 from django_plaxqueue.values import bodies, scalars

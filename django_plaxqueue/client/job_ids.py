@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from django_plaxqueue.errors import NotFound
 from django_plaxqueue.store.db.database import write_alias
-from django_plaxqueue.store.queries import read
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.values import result_ids
 
 

@@ -3,7 +3,7 @@
 from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.store.db.database import write_alias
-from django_plaxqueue.store.queries import read
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.values.records import Record
 from django_plaxqueue.values.result_ids import JobId
 

@@ -11,10 +11,10 @@ from django_plaxqueue.client.base import QueueBase
 from django_plaxqueue.client.selection import Selection
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound
-from django_plaxqueue.store.jobs import actions, limits
+from django_plaxqueue.store.jobs import actions, limits, read
 from django_plaxqueue.store.jobs.insert import Sent
 from django_plaxqueue.store.jobs.limits import QueueSettings
-from django_plaxqueue.store.queries import counts, listing, read
+from django_plaxqueue.store.queries import counts, listing
 from django_plaxqueue.store.queries.counts import Count
 from django_plaxqueue.values import bodies, durations, scalars, tenants
 from django_plaxqueue.values.durations import Duration

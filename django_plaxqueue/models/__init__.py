@@ -9,11 +9,14 @@ from django_plaxqueue.models.primitive import Primitive as Primitive
 from django_plaxqueue.models.queue_state import QueueState as QueueState
 from django_plaxqueue.models.revoked_lease import RevokedLease as RevokedLease
 from django_plaxqueue.models.rollup import Rollup as Rollup
+from django_plaxqueue.models.rollup import TaskRollup as TaskRollup
 from django_plaxqueue.models.sample import Sample as Sample
 from django_plaxqueue.models.schedule import Schedule as Schedule
 from django_plaxqueue.models.schedule import ScheduleSet as ScheduleSet
+from django_plaxqueue.models.screens import Confirmation as Confirmation
 from django_plaxqueue.models.screens import DeadLetter as DeadLetter
 from django_plaxqueue.models.screens import Overview as Overview
+from django_plaxqueue.models.screens import TaskStats as TaskStats
 from django_plaxqueue.models.snapshot import Snapshot as Snapshot
 from django_plaxqueue.models.snapshot import SnapshotJob as SnapshotJob
 from django_plaxqueue.models.step import SnapshotStep as SnapshotStep

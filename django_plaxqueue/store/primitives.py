@@ -15,8 +15,8 @@ from django.db import OperationalError
 from django_plaxqueue.errors import AlreadyExists, Busy, InvalidArgument, NotFound
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import compiled, execute, models, transaction
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.jobs.transition import ABSENT, FINISHED, UNFINISHED, Transition
-from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import (
     LOCK_KEY,
     PRIMITIVE,

@@ -8,7 +8,7 @@ from django_plaxqueue.errors import AlreadyExists, NotFound
 from django_plaxqueue.store import primitives
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import execute, models, table, transaction
-from django_plaxqueue.store.jobs import new_jobs, on_dead, parking, revoked, waking
+from django_plaxqueue.store.jobs import new_jobs, on_dead, parking, read, revoked, waking
 from django_plaxqueue.store.jobs.insert import HOLDERS
 from django_plaxqueue.store.jobs.transition import (
     ABSENT,
@@ -21,7 +21,6 @@ from django_plaxqueue.store.jobs.transition import (
     columns,
 )
 from django_plaxqueue.store.primitives import MINE, PrimitiveInfo, locked, owns_job, record
-from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import LOCK_KEY, NOW, PRIMITIVE, Address, array, audited
 from django_plaxqueue.store.workflows import copies
 from django_plaxqueue.values.scalars import site_time

@@ -14,7 +14,7 @@ from psycopg.errors import DeadlockDetected
 from django_plaxqueue.errors import AlreadyExists
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import compiled, execute, transaction
-from django_plaxqueue.store.jobs import descendants, new_jobs, parking, revoked, waking
+from django_plaxqueue.store.jobs import descendants, new_jobs, parking, read, revoked, waking
 from django_plaxqueue.store.jobs.deaths import announce
 from django_plaxqueue.store.jobs.transition import (
     ABSENT,
@@ -26,7 +26,6 @@ from django_plaxqueue.store.jobs.transition import (
     Transition,
     assignments,
 )
-from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import (
     HERE,
     NOW,

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, timedelta
 
 from django_plaxqueue.store.db.database import compiled, execute
-from django_plaxqueue.store.jobs import actions
+from django_plaxqueue.store.jobs import actions, read
 from django_plaxqueue.store.jobs.due import Due
 from django_plaxqueue.store.jobs.transition import ABSENT, READY, Transition, audit
-from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.statements import HERE, NOW, Address, actor, first_of_each, from_now
 
 BATCH = 5000

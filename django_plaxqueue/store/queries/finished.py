@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 
 from django_plaxqueue.store.db.database import execute
-from django_plaxqueue.store.queries import read
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.queries.filters import JOB_MATCHES, QUEUE_MATCHES, JobFilter
 from django_plaxqueue.store.queries.scopes import JOBS, QUEUES_WITH, SCOPE, QueueName, read_by_index
 from django_plaxqueue.values.records import CANCELLED

@@ -3,8 +3,8 @@
 from dataclasses import fields, replace
 
 from django_plaxqueue.store.db.database import models, table
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.jobs.parking import Reason, parked_for
-from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.queries.causes import CAUSES, OF_CAUSE
 from django_plaxqueue.store.queries.filters import DELAYED, DUE, NEVER, WAITING, JobFilter
 from django_plaxqueue.store.queries.paging import Section, Source, page

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store.queries import read
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.queries.filters import QUEUE_MATCHES, JobFilter
 from django_plaxqueue.store.queries.scopes import IN_QUEUE, JOBS, RANKS, SCOPE, read_by_index
 from django_plaxqueue.values.records import Page

@@ -1,8 +1,8 @@
 """Finding jobs by id, by key or by part of a task's name."""
 
 from django_plaxqueue.errors import InvalidArgument
+from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.jobs.parking import HOLDS_KEY
-from django_plaxqueue.store.queries import read
 from django_plaxqueue.store.queries.filters import JOB_MATCHES, STATUS_MATCHES, JobFilter
 from django_plaxqueue.store.queries.scopes import SCOPE, read_by_index
 from django_plaxqueue.values import result_ids
