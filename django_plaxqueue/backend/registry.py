@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from functools import cache, lru_cache
 from importlib import import_module
 
@@ -13,6 +14,9 @@ from django_plaxqueue.backend.framework import AnyTask, Task
 from django_plaxqueue.task_tools import current_names
 
 logger = logging.getLogger("django_plaxqueue")
+
+#: A module that could not be imported is tried again this often, as the cause may pass.
+IMPORT_AGAIN = 10.0
 
 declared: dict[str, AnyTask] = {}
 
@@ -44,8 +48,9 @@ def find(name: str) -> AnyTask | None:
 def _find(name: str) -> AnyTask | None:
     if name not in declared:
         module = name.rpartition(".")[0]
-        if module not in sys.modules and _belongs_to_site(module):
-            _try_import(module)
+        # Also if it is in sys.modules, since that waits for another thread which is still importing it.
+        if _belongs_to_site(module):
+            _try_import(module, int(time.monotonic() / IMPORT_AGAIN))
         # A task that is declared for another backend can be sent to this one by using().
         for value in list(getattr(sys.modules.get(module), "__dict__", {}).values()):
             if issubclass(type(value), Task):  # isinstance() would evaluate lazy objects.
@@ -70,8 +75,8 @@ def _belongs_to_site(module: str) -> bool:
 
 
 @lru_cache(maxsize=1000)
-def _try_import(module: str) -> None:
-    """Cached, so that a module is tried and reported once, however many jobs name it."""
+def _try_import(module: str, period: int) -> None:
+    """Cached, so that a module is tried and reported once in a period, however many jobs name it."""
     try:
         import_module(module)
     except (Exception, SystemExit) as error:

@@ -1,6 +1,5 @@
 """Tasks as the worker's handlers, with the framework's signals around them."""
 
-import threading
 from asyncio import CancelledError
 from collections.abc import Collection
 from typing import Any
@@ -29,13 +28,10 @@ class Tasks:
     def __init__(self, queues: Collection[str]) -> None:
         self.queues = queues
         self.loaded: dict[str, Handler] = {}
-        self._loading = threading.Lock()
 
     def handler(self, name: str) -> Handler | None:
-        # While one thread imports a module, another would find it without its tasks.
-        with self._loading:
-            if name not in self.loaded and (task := registry.find(name)):
-                self.loaded[name] = Runner(task).handler
+        if name not in self.loaded and (task := registry.find(name)):
+            self.loaded[name] = Runner(task).handler
         return self.loaded.get(name)
 
 

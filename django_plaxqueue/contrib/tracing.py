@@ -45,4 +45,4 @@ def attributes(job: RunningJob) -> dict[str, str]:
 
 def must_flush(job: RunningJob) -> bool:
     """After a failure: whether the process may be killed before a background thread sends its reports."""
-    return job.this_attempt.place is State.ISOLATED
+    return job.this_attempt.runs_on is State.ISOLATED

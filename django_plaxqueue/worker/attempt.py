@@ -1,15 +1,17 @@
 """One attempt of one job, from its claim until its outcome is stored."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeAlias
 
 from django_plaxqueue.store.jobs.claim import AT, Row
 from django_plaxqueue.store.jobs.settle import Action, Outcome
 from django_plaxqueue.values.records import WORKER_DIED
 from django_plaxqueue.worker.failures import action_after
-from django_plaxqueue.worker.handlers import NOT_LOADED, ON_SUCCESS, Handler
+from django_plaxqueue.worker.handlers import ON_SUCCESS, Handler
 from django_plaxqueue.worker.routes import Route
-from django_plaxqueue.worker.shared import SharedAttempts, State
+from django_plaxqueue.worker.shared import RUNNING, SharedAttempts, State
 
 #: After its timeout, a run has this many seconds to clean up before it is killed.
 STOP_MARGIN = 5.0
@@ -51,7 +53,7 @@ class Attempt:
         self.token: str = row[_TOKEN]
         self.serial: int = shared.serials[slot]
         #: Where a worker runs it.
-        self.place = _ON_LOOP if handler.is_async else _ON_THREAD
+        self.runs_on = _ON_LOOP if handler.is_async else _ON_THREAD
         if row[_EXPIRES_AT]:
             left = row[_EXPIRES_AT].timestamp() - row[_STARTED_AT].timestamp()
             self.start_by = shared.claimed_at[slot] + max(left, START_MARGIN)
@@ -62,10 +64,10 @@ class Attempt:
     def assign(self, handler: Handler) -> None:
         self.handler = handler
         # A thread cannot be stopped, so a sync timeout needs a process.
-        if handler is not NOT_LOADED and (self.suspect or (handler.timeout and not handler.is_async)):
-            self.place = State.ISOLATED
+        if self.suspect or (handler.timeout and not handler.is_async):
+            self.runs_on = State.ISOLATED
         else:
-            self.place = _ON_LOOP if handler.is_async else _ON_THREAD
+            self.runs_on = _ON_LOOP if handler.is_async else _ON_THREAD
 
     @property
     def state(self) -> State:
@@ -93,10 +95,19 @@ class Attempt:
             action_after(self.route.address.using, self.handler, self.row, error) == "dead_letter"
         )
 
+    @contextmanager
+    def loading(self, state: State) -> Iterator[None]:
+        """Importing a task runs the site's code, so a crash meanwhile is this attempt's."""
+        self.shared.states[self.slot] = state
+        try:
+            yield
+        finally:
+            self.shared.states[self.slot] = State.WAITING
+
     def start(self, now: float) -> None:
         if self.handler.timeout:
             self.shared.deadlines[self.slot] = now + self.handler.timeout + STOP_MARGIN
-        self.shared.states[self.slot] = self.place
+        self.shared.states[self.slot] = self.runs_on
 
     def succeed(self, seconds: float, result: str | None) -> None:
         self.action = ON_SUCCESS[self.handler.on_success]
@@ -134,6 +145,11 @@ class Attempt:
 #: One call of a handler: the attempt of one job, or those of a batch.
 Run: TypeAlias = tuple[Attempt, ...]
 Ending: TypeAlias = tuple[Action, Outcome, bool, tuple[str, ...]]
+
+
+def is_unwanted(run: Run) -> bool:
+    """Whether it is running, though all of its jobs were cancelled or lost their leases."""
+    return all(attempt.revoked and attempt.state in RUNNING for attempt in run)
 
 
 def _lost_too_often(row: Row) -> bool:

@@ -11,7 +11,7 @@ from time import monotonic
 from django_plaxqueue.store.db.listener import Watch, watching
 from django_plaxqueue.store.jobs.claim import AT
 from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT
-from django_plaxqueue.worker import job_process, reporting
+from django_plaxqueue.worker import handler_connections, job_process, reporting
 from django_plaxqueue.worker.attempt import Run
 from django_plaxqueue.worker.backlog import POLL, START_WITHIN
 from django_plaxqueue.worker.completer import Completer
@@ -87,6 +87,7 @@ class Child:
                 with suppress(Unreachable):
                     self._fetch(connection)
                 self._check()
+        shared.phase = max(shared.phase, Phase.RETIRING)  # Also after a signal to this process alone.
         connection.close()
         while shared.count:
             self._pool.give_back(math.inf if shared.stopping else monotonic())
@@ -166,6 +167,7 @@ class Child:
                 filter(None, (reporting.receivers.busy_since, reporting.logs.busy_since)), default=0
             )
             self._pool.cut_overdue()
+            handler_connections.close_dropped()
             self._isolation.close_idle()
             if shared.must_retire:
                 self._wakeup.set()

@@ -6,6 +6,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 
+from django.db import Error
+
 from django_plaxqueue.store.jobs import claimed, leases
 from django_plaxqueue.store.jobs.claim import AT
 from django_plaxqueue.store.jobs.settle import Action, settle
@@ -43,7 +45,7 @@ class Completer:
         #: How many attempts were done, retried, dead, or settled by their handler.
         self.counts: Counter[str] = Counter()
         self._shared, self._progress, self._on_stored = shared, progress, on_stored
-        self._wait_for_locks = wait_for_locks
+        self._wait_for_locks, self._skip_locked_until = wait_for_locks, 0.0
 
     def add(self, attempts: Iterable[Attempt]) -> None:
         self.ended.extend(attempts)
@@ -79,6 +81,7 @@ class Completer:
         self._on_stored(route, action)
         if locked:
             self.ended.extend(locked)
+            self._expect_locks()
             time.sleep(0.01)
 
     def _settle(self, route: Route, action: Action, attempts: list[Attempt]) -> list[Attempt]:
@@ -87,10 +90,18 @@ class Completer:
             _reported.set({attempt.id: attempt.reported_by for attempt in attempts})
         try:
             outcomes = [attempt.outcome for attempt in attempts]
-            changed = settle(route.address, action, outcomes, patient=self._wait_for_locks)
+            skip = not self._wait_for_locks and time.monotonic() < self._skip_locked_until
+            changed = settle(route.address, action, outcomes, patient=self._wait_for_locks, skip_locked=skip)
+        except Error:
+            self._expect_locks()
+            raise
         finally:
             _reported.set(None)
         return [] if len(changed) == len(attempts) else [each for each in attempts if each.id not in changed]
+
+    def _expect_locks(self) -> None:
+        """One row that stays locked, as by an uncommitted cancel, must not hold up the other outcomes."""
+        self._skip_locked_until = time.monotonic() + 10
 
     def _locked(self, route: Route, refused: list[Attempt]) -> list[Attempt]:
         """A live lease is refused only while its row or its primitive is locked, so it is tried again."""

@@ -12,11 +12,12 @@ from types import FrameType
 
 from asgiref.sync import ThreadSensitiveContext
 
-from django_plaxqueue.worker.attempt import Run
+from django_plaxqueue.worker.attempt import Run, is_unwanted
 from django_plaxqueue.worker.executor import Executor
 from django_plaxqueue.worker.failures import timed_out
-from django_plaxqueue.worker.job import running
-from django_plaxqueue.worker.shared import RUNNING, SharedAttempts, State
+from django_plaxqueue.worker.job import RunningJob, running
+from django_plaxqueue.worker.loop_threads import LoopThreads
+from django_plaxqueue.worker.shared import SharedAttempts, State
 from django_plaxqueue.worker.sync_thread import SyncThread
 from django_plaxqueue.worker.threads import vital
 
@@ -40,7 +41,10 @@ class EventLoop:
         self.sync_thread = SyncThread()
         self._shared, self._executor, self._finish, self._dispatch = shared, executor, finish, dispatch
         self._loop = asyncio.new_event_loop()
-        self._runs: dict[asyncio.Task[Run | None], Run] = {}
+        self._threads = LoopThreads()
+        self._loop.set_default_executor(self._threads)
+        #: For each task, the run that it is at or has yet to start.
+        self._runs: dict[asyncio.Task[None], Run | None] = {}
         self._over = asyncio.Event()
         self._ticking = False
         self._interrupted = 0
@@ -82,23 +86,29 @@ class EventLoop:
             self._tick()
 
     @vital
-    def _task_done(self, task: asyncio.Task[Run | None]) -> None:
-        run = self._runs.pop(task)
-        self._dispatch(run if task.cancelled() else task.result())
+    def _task_done(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled():  # A handler may have cancelled it, before or after its run.
+            task.result()
+        self._dispatch(self._runs.pop(task))
 
-    async def _work(self, first: Run, context: Context) -> Run | None:
-        """A task for each job would cost more than a quick job. So reuse it until a job changes it."""
+    async def _work(self, first: Run, context: Context) -> None:
+        """A task for each job would cost more than a quick job. So reuse it until one waits or changes it."""
         task, on_loop = asyncio.current_task(), State.ON_LOOP
         assert task is not None
         run: Run | None = first
+        waited: list[bool] = []
+        self._loop.call_soon(waited.append, True)
         yield_at = monotonic() + YIELD_EVERY
-        while run and run[0].place is on_loop:
-            self._runs[task], started = run, monotonic()
-            await self._executor.run_async(run, self.sync_thread.stop)
-            run = self._finish(run, started)
-            if context != self._context or task.cancelling() or started > yield_at:
+        while run and run[0].runs_on is on_loop:
+            started = monotonic()
+            await self._executor.run_async(run, self._stop_calls)
+            run = self._runs[task] = self._finish(run, started)
+            if waited or context != self._context or task.cancelling() or started > yield_at:
                 break
-        return run
+
+    async def _stop_calls(self, job: RunningJob) -> None:
+        await self.sync_thread.stop(job)
+        await self._threads.stop(job)
 
     def _tick(self) -> None:
         """Cancel the runs whose jobs were, and put off the alarm that goes off if the loop is blocked."""
@@ -106,7 +116,7 @@ class EventLoop:
         self._shared.loop_seen_at = monotonic()
         signal.setitimer(signal.ITIMER_REAL, BLOCKED_AFTER * self._ticking, BLOCKED_AFTER)
         for task, run in self._runs.items():
-            if all(each.revoked and each.state in RUNNING for each in run) and not task.cancelling():
+            if run and is_unwanted(run) and not task.cancelling():
                 task.cancel()
         if self._ticking:
             self._loop.call_later(TICK, self._tick)

@@ -18,12 +18,13 @@ from django_plaxqueue.values.records import UNKNOWN_TASK
 from django_plaxqueue.values.scalars import storable
 from django_plaxqueue.worker import middleware, reporting, timeouts
 from django_plaxqueue.worker.atomic import RolledBack, run_atomically
-from django_plaxqueue.worker.attempt import Attempt, Run
+from django_plaxqueue.worker.attempt import Attempt, Run, is_unwanted
 from django_plaxqueue.worker.failures import failure, is_suspension, timed_out
 from django_plaxqueue.worker.handler_connections import HandlerConnections
 from django_plaxqueue.worker.handlers import Handler, TaskSource
 from django_plaxqueue.worker.job import RunningJob, running, runs_alone
 from django_plaxqueue.worker.progress import ProgressWriter
+from django_plaxqueue.worker.shared import State
 
 #: How long a task that this worker does not know stays out of its way.
 UNKNOWN_DELAY = 10.0
@@ -39,10 +40,12 @@ class Executor:
         self._tasks, self._on_error = tasks, on_error
         self._around = middleware.wrappers()
 
-    def load_task(self, attempt: Attempt) -> bool:
+    def load_task(self, attempt: Attempt, state: State = State.ON_THREAD) -> bool:
         """Give an attempt its task's handler, or else end it, for a worker with newer code to run."""
         name = attempt.row[AT["task"]]
-        if self._tasks and (handler := self._tasks.handler(name)):
+        with attempt.loading(state):
+            handler = self._tasks.handler(name) if self._tasks else None
+        if handler:
             attempt.assign(handler)
             return True
         error = storable(f"No task is declared as {name!r}. Is this worker's code out of date?")
@@ -63,7 +66,7 @@ class Executor:
         handler = run[0].handler
         runs_alone.set(True)
         if handler.is_async:
-            async_to_sync(self.run_async)(run)
+            async_to_sync(self._run_cancellable)(run)
             try:
                 finish()
             except Exception as error:
@@ -134,6 +137,14 @@ class Executor:
             running.reset(previous)
             if inherited:
                 tenants.inherited.reset(inherited)
+
+    async def _run_cancellable(self, run: Run) -> None:
+        task = asyncio.ensure_future(self.run_async(run))
+        while not (await asyncio.wait([task], timeout=0.1))[0]:
+            if is_unwanted(run) and not task.cancelling():
+                task.cancel()
+        if not task.cancelled():  # A handler may have cancelled it as it returned.
+            task.result()
 
     def _start(self, run: Run, now: float) -> list[RunningJob]:
         jobs = []

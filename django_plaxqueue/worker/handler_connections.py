@@ -34,6 +34,8 @@ class HandlerConnections:
         # A transaction that is open already belongs to the caller of drain().
         self._connections: list[Any] = [each for each in connections.all() if not _in_own_block(each)]
         self._checked_at = monotonic()
+        #: Held by another thread while it cancels the statements.
+        self.cancelling = threading.Lock()
 
     def prepare(self, now: float) -> None:
         """Before a job: close whatever is broken, so that Django connects afresh."""
@@ -43,9 +45,7 @@ class HandlerConnections:
             if each.connection is not None and (distrusted or looks_broken(each) or _too_old(each, now)):
                 with suppress(Error):
                     each.close()
-        if _unmanaged:
-            with _closing:
-                _close_dropped()
+        close_dropped()
 
     def refuse_open_transaction(self) -> None:
         """Raise if the job left a transaction open: its writes are gone, so it is not done."""
@@ -105,14 +105,15 @@ def _listed() -> list[Any]:
     return [connection for reference in _unmanaged.keyrefs() if (connection := reference())]
 
 
-def _close_dropped() -> None:
-    """Their threads may be at work on them, so close only those that no query could succeed on."""
-    for connection in _listed():
-        if not connection.in_atomic_block and _is_dropped(connection.connection):
-            connection.inc_thread_sharing()
-            with suppress(Error):
-                connection.close()
-            connection.dec_thread_sharing()
+def close_dropped() -> None:
+    """Close the unmanaged connections that no query could succeed on. Their threads may be using others."""
+    with _closing:
+        for connection in _listed():
+            if not connection.in_atomic_block and _is_dropped(connection.connection):
+                connection.inc_thread_sharing()
+                with suppress(Error):
+                    connection.close()
+                connection.dec_thread_sharing()
 
 
 def _is_dropped(raw: Any) -> bool:

@@ -1,7 +1,7 @@
 """Running a job in a process of its own, where it can be interrupted or killed at no cost to others.
 
 That is for sync handlers with a timeout, and for jobs that are suspected of killing their process.
-The processes start on demand and are reused. isolated.py is the code that they run.
+The processes start on demand and are reused. isolated_main.py is the code that they run.
 """
 
 import logging
@@ -15,10 +15,10 @@ from time import monotonic, sleep
 from django.db import Error
 
 from django_plaxqueue.store.jobs.settle import Outcome
-from django_plaxqueue.worker import isolated, reporting, sessions
+from django_plaxqueue.worker import isolated_main, reporting, sessions
 from django_plaxqueue.worker.attempt import Run
 from django_plaxqueue.worker.failures import WorkerTrouble, crash, failure, timed_out
-from django_plaxqueue.worker.isolated import Reply, Stack, Work
+from django_plaxqueue.worker.isolated_main import Reply, Stack, Work
 from django_plaxqueue.worker.launch import kill_tree
 from django_plaxqueue.worker.options import Options
 from django_plaxqueue.worker.shared import SharedAttempts, State
@@ -30,6 +30,22 @@ START_TIMEOUT = 120.0
 #: A crash can make suspects of thousands of async jobs, and each would need a process.
 MAX_SUSPECTS = 8
 
+_lifelines: set[int] = set()
+
+
+def _close_lifeline(descriptor: int) -> None:
+    _lifelines.discard(descriptor)
+    os.close(descriptor)
+
+
+def _close_lifelines() -> None:
+    """A process that a handler forks must not keep isolated jobs alive after their child has died."""
+    for descriptor in list(_lifelines):
+        _close_lifeline(descriptor)
+
+
+os.register_at_fork(after_in_child=_close_lifelines)
+
 
 class IsolatedProcess:
     def __init__(self, options: Options, worker: str, label: str, shared: SharedAttempts) -> None:
@@ -38,15 +54,16 @@ class IsolatedProcess:
         self.stack = ""
         # Nothing is written to this pipe. Its closing, however this process ends, kills the other's group.
         theirs, self._lifeline = os.pipe()
+        _lifelines.add(self._lifeline)
         try:
             self.process, self.channel = options.launcher.start(
-                isolated.main,
+                isolated_main.main,
                 *(options, worker, self.label, shared.descriptor, theirs),
                 descriptors=(shared.descriptor, theirs),
                 process_group=0,
             )
         except BaseException:
-            os.close(self._lifeline)
+            _close_lifeline(self._lifeline)
             raise
         finally:
             os.close(theirs)
@@ -86,7 +103,7 @@ class IsolatedProcess:
         except TimeoutExpired:  # A thread that a job left behind can keep it from exiting.
             self.process.kill()
             self.process.wait()
-        os.close(self._lifeline)
+        _close_lifeline(self._lifeline)
 
 
 class Isolation:
@@ -135,7 +152,7 @@ class Isolation:
             return
         if reply.timed_out:
             process.kill()  # The exception may have struck anywhere, and have left programs running.
-        elif reply.spent:
+        elif reply.must_retire:
             process.close()
         else:
             with self._lock:

@@ -33,7 +33,7 @@ class Launcher:
     def like_this_process(cls) -> Self:
         names = {alias: entry["NAME"] for alias, entry in connections.settings.items()}
         if arguments := _own_command_line():
-            return cls(arguments, os.getcwd(), dict(os.environ), names)
+            return cls(arguments, _first_directory(), dict(os.environ), names)
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         return cls(("-m", "django", COMMAND), os.getcwd(), environment, names)
 
@@ -86,12 +86,16 @@ def kill_tree(pid: int) -> None:
             process.kill()
 
 
+def _first_directory() -> str:
+    """Where this process started, in case its script has changed directory since."""
+    # Python makes a script's path absolute by putting that directory in front of it.
+    script, given = getattr(sys.modules["__main__"], "__file__", None) or "", os.sep + sys.argv[0]
+    return script.removesuffix(given) or os.sep if script.endswith(given) else os.getcwd()
+
+
 def _own_command_line() -> tuple[str, ...]:
     """The interpreter's arguments that run our command, if this process is running a management command."""
-    arguments, main = sys.orig_argv[1:], sys.modules["__main__"]
-    if main.__spec__ is None and (script := getattr(main, "__file__", None)):
-        # By its full path, in case the script has changed directory.
-        arguments = [script if each == sys.argv[0] else each for each in arguments]
+    arguments = sys.orig_argv[1:]
     if COMMAND in sys.argv[1:2] and COMMAND in arguments:
         return tuple(arguments)
     # Another command has used call_command().

@@ -122,7 +122,7 @@ class Pool:
             self._give_back(run)
 
     def _dispatch(self, run: Run | None) -> None:
-        if run is not None and run[0].place is State.ON_LOOP:
+        if run is not None and run[0].runs_on is State.ON_LOOP:
             self.loop.submit(run)
         elif run is not None:
             self._threads.submit(self._work, run)
@@ -135,13 +135,13 @@ class Pool:
         on_loop, isolated = State.ON_LOOP, State.ISOLATED
         run: Run | None = first
         check_at = 0.0
-        while run and run[0].place is not on_loop:
+        while run and run[0].runs_on is not on_loop:
             started = monotonic()
-            if run[0].handler is NOT_LOADED:
+            if run[0].runs_on is isolated:
+                self._isolation.run(run)
+            elif run[0].handler is NOT_LOADED:
                 if executor.load_task(run[0]):
                     continue
-            elif run[0].place is isolated:
-                self._isolation.run(run)
             else:
                 if started > check_at:
                     connections.prepare(started)

@@ -119,7 +119,9 @@ class SharedAttempts:
     @classmethod
     def create(cls, slots: int) -> Self:
         """A table that other processes can open, if they are given its `descriptor`."""
-        with tempfile.TemporaryFile() as file:
+        # Where it can be, not in the temporary folder, whose disk may be full.
+        in_memory = hasattr(os, "memfd_create")
+        with open(os.memfd_create("plaxqueue"), "wb") if in_memory else tempfile.TemporaryFile() as file:
             file.write(bytes(_HEADER_BYTES + slots * _SLOT_BYTES))
             file.flush()
             return cls.open(os.dup(file.fileno()))

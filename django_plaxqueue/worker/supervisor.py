@@ -1,5 +1,6 @@
 """The process that `runqueueworker` starts. It runs no job: it keeps children running, and stops them."""
 
+import atexit
 import logging
 import math
 import os
@@ -39,7 +40,7 @@ class Supervisor:
         self._kill_at = math.inf
         #: How many children to keep serving. With --burst, each that finds nothing due lowers it.
         self._wanted = options.processes
-        self._failed_starts = 0
+        self._failed_starts, self._start_at, self._gave_up = 0, 0.0, False
         self._possible_deaths = 0.0
         self._numbers = count(1)
 
@@ -53,10 +54,15 @@ class Supervisor:
         try:
             with acting_as(f"worker:{self._name}"):
                 self._supervise()
+            if self._gave_up:
+                raise CannotStart("The worker's processes keep ending as they start. Their errors are above.")
             reporting.log(logging.INFO, "Worker %s stopped.", self._name)
         finally:
             reporting.flush(min(self._options.grace, max(self._kill_at - monotonic(), 0.5)))
             reporting.set_background(False)
+            if reporting.logs.backlog or reporting.receivers.backlog:
+                # At exit, logging would wait for ever for the lock of a handler that is stuck.
+                atexit.register(os._exit, int(self._gave_up))
 
     def _supervise(self) -> None:
         threads = [
@@ -119,12 +125,23 @@ class Supervisor:
         options = self._options
         if self._kill_at != math.inf or (options.burst and not self._maintenance.begun.is_set()):
             return
-        # A retiring child may take long over its last jobs, so its successor starts beside it. Each
-        # has a job running, so the limit is reached only when all of the worker's places are taken.
+        # A retiring child may take long over its last jobs, so its successor starts beside it. The
+        # limit is reached only when so many have jobs running that all of the worker's places are taken.
         serving = sum(child.shared.phase != Phase.RETIRING and not child.ended for child in self._children)
+        if serving >= self._wanted or monotonic() < self._start_at:
+            return
         most = options.processes * (options.concurrency + 1)
-        for _ in range(min(self._wanted - serving, most - len(self._children))):
-            self._children.append(ChildProcess(options, self._routes, f"{self._name}/{next(self._numbers)}"))
+        busy = sum(any(child.shared.entries()) for child in self._children)
+        # One that only waits for its receivers takes no place, but still takes memory.
+        for _ in range(min(self._wanted - serving, most - busy, 4 * most - len(self._children))):
+            try:
+                self._children.append(
+                    ChildProcess(options, self._routes, f"{self._name}/{next(self._numbers)}")
+                )
+            except OSError as error:
+                reporting.warn_now_and_then("A process could not be started, so trying again: %s", error)
+                self._start_at = monotonic() + 1
+                return
 
     def _note_end(self, child: ChildProcess) -> None:
         phase, code, stopping = child.shared.phase, child.process.returncode, self._heartbeat.stopping
@@ -137,8 +154,9 @@ class Supervisor:
         self._failed_starts = self._failed_starts + 1 if phase == Phase.STARTING and not stopping else 0
         child.ended = True
         start_thread("recovery", child.recover)
-        if self._failed_starts >= FAILED_STARTS:
-            raise CannotStart("The worker's processes keep ending as they start. Their errors are above.")
+        if self._failed_starts >= FAILED_STARTS and not self._gave_up:
+            self._gave_up = True
+            self.stop()
 
     def _reap_orphans(self) -> None:
         """Process 1 of a container inherits every orphan, and each stays a zombie until it is waited for."""

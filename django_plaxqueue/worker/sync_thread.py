@@ -4,12 +4,10 @@ Unlike asgiref's own, it knows which job each call is for. So a transaction that
 job that left it, and the call of a job that was stopped holds up no other job's.
 """
 
-import asyncio
 import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
@@ -18,6 +16,7 @@ from django.db import connections
 
 from django_plaxqueue.worker.handler_connections import HandlerConnections
 from django_plaxqueue.worker.job import RunningJob, running
+from django_plaxqueue.worker.loop_threads import end_calls
 from django_plaxqueue.worker.threads import vital
 
 
@@ -57,12 +56,7 @@ class SyncThread(Executor):
             if call is None or call.job is not job or its_connections is None:
                 return
             self._start()
-        threading.Thread(target=its_connections.cancel_statements, daemon=True).start()
-        while not call.future.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.sleep(0.01)
-            if job.this_attempt.is_overdue(monotonic()):
-                its_connections.cut()
+        await end_calls(job, lambda: [] if call.future.done() else [its_connections])
 
     def cut(self, using: str) -> None:
         if self._connections:

@@ -8,10 +8,13 @@ from time import monotonic
 from types import FrameType
 
 import psycopg
+from psycopg.pq import ExecStatus
 
 from django_plaxqueue.worker.failures import timed_out
 from django_plaxqueue.worker.handler_connections import HandlerConnections
 from django_plaxqueue.worker.handlers import Handler
+
+_COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
 
 
 def can_interrupt() -> bool:
@@ -29,8 +32,10 @@ def time_limit(
         # answer waits for its end, and leaves the connection fit for the job's own clean-up.
         for raw in connections.cancel_statements():
             with suppress(psycopg.Error):
-                while raw.pgconn.get_result() is not None:
-                    pass
+                while (result := raw.pgconn.get_result()) is not None:
+                    if result.status in _COPYING:  # It would give this answer for ever.
+                        connections.cut()
+                        break
         raise timed_out(handler)
 
     # The caller of drain() may have an alarm of its own, as test runners do.

@@ -6,7 +6,8 @@ import time
 from django.conf import settings
 from django.contrib.auth.models import User
 
-from django_plaxqueue import get_queue, handler, schedule
+from django_plaxqueue import get_queue, handler, schedule, workflow
+from tests.tasks.declared import task
 from tests.worker.site.probes import journal
 
 if settings.TRACING == "sentry":
@@ -78,6 +79,18 @@ async def awork(job):
 handler("sync", backoff=lambda attempt: "0s")(work)
 handler("async")(awork)
 handler("timed", timeout="300ms")(work)
+
+
+@task
+def child():
+    pass
+
+
+@handler("flow")
+def flow(job):
+    workflow.run("child", child)
+
+
 handler("batch", batch=10)(lambda jobs: len(jobs))
 
 if getattr(settings, "TICK", False):

@@ -7,6 +7,7 @@ import pytest
 
 from django_plaxqueue import get_queue
 from django_plaxqueue.models import Job
+from tests.tasks.site import TASKS
 from tests.waiting import wait_until
 from tests.worker.conftest import managed
 from tests.worker.harness import Fleet
@@ -175,3 +176,15 @@ def test_a_user_stays_in_its_job_where_the_middleware_is_not_listed(fleet, queue
         for event in events(fleet)
         if "ann" in str([event.get("user"), event.get("tags"), breadcrumbs(event)])
     ] == []
+
+
+@pytest.mark.parametrize("sdk", MIDDLEWARE)
+def test_a_workflow_is_one_trace_and_its_wait_is_no_failure(fleet, sdk):
+    run_in_site(fleet, sdk, "\n    get_queue('flow').send(None)")
+
+    fleet.burst(**site(sdk, TASKS=TASKS, ROOT_URLCONF=None))
+
+    runs = [span for span in fleet.journal.find("span") if span.name.endswith(("flow", ".child"))]
+    assert [span.failed for span in runs] == [False] * 3
+    assert len({span.trace for span in runs}) == 1
+    assert events(fleet) == []

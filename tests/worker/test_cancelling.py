@@ -1,5 +1,6 @@
 """A cancel stops its own job, and no other."""
 
+import psycopg
 import pytest
 
 from django_plaxqueue import get_queue
@@ -105,3 +106,38 @@ def test_the_key_of_a_cancelled_job_is_freed_when_its_process_is_killed(fleet, j
     cancel(deaf)
 
     assert reaches("done", following).attempts == 1
+
+
+def test_an_async_job_that_runs_isolated_is_cancelled_too(fleet, journal):
+    id = send("async", ["on_run", 1, "kill_process"], "await_gate")
+    fleet.start()
+    journal.wait_for("waiting")
+
+    cancel(id)
+
+    assert journal.wait_for("cancelled").pid not in [entry.pid for entry in journal.find("polled")]
+
+
+def test_a_handler_that_cancels_its_own_task_runs_once_and_cancels_no_later_job(fleet, journal):
+    steps = [[], ["cancel_every_task"], [["cancel_own_task_later", 0.1]], [["asleep", 0.3]]]
+    ids = [send("async", *each, max_attempts=1) for each in steps]
+
+    fleet.burst("--concurrency", 1)
+
+    assert states(*ids) == {("done", 1): 4}
+    assert [entry.id for entry in journal.find("start")] == ids
+
+
+@pytest.mark.slow
+def test_an_uncommitted_cancel_holds_up_no_other_outcome_for_long(fleet, journal):
+    locked = send("sync", "wait")
+    fleet.start()
+    journal.wait_for("waiting")
+
+    with psycopg.connect(fleet.url) as operator:
+        operator.execute("SELECT FROM plaxqueue_job WHERE id = %s FOR UPDATE", [locked])
+        journal.open()
+        journal.wait_for("end", id=locked)
+        reaches("done", send("sync"), send("eager"))
+
+    assert reaches("done", locked).attempts == 1

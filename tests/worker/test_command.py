@@ -119,9 +119,10 @@ def test_processes_start_as_the_command_did(fleet, command):
         "from django.core.management import execute_from_command_line\n"
         "if __name__ == '__main__':\n"
         "    sys.modules['prepared'] = types.SimpleNamespace(VALUE='yes', __spec__=None)\n"
-        "    os.chdir('/')\n"
+        "    os.chdir('plugins')\n"
         "    execute_from_command_line()\n"
     )
+    (fleet.folder / "plugins").mkdir()
     ids = [send(queue, ["import_module", "prepared"]) for queue in ("sync", "patient")]
 
     subprocess.run([sys.executable, "manage.py", *command], cwd=fleet.folder, env=fleet.env(), check=True)

@@ -1,6 +1,7 @@
 """Workers that are killed or frozen, and jobs that would take them down."""
 
 import os
+import resource
 import signal
 
 import pytest
@@ -309,3 +310,53 @@ def test_kill_the_holder_of_a_concurrency_key(fleet, journal):
         ("start", holder),
         *((event, id) for id in (holder, *behind) for event in ("start", "end")),
     ]
+
+
+def test_a_forked_process_keeps_no_isolated_job_alive_after_a_crash(fleet, journal):
+    send("patient", "wait")
+    fleet.start()
+    first = journal.wait_for("waiting").pid
+
+    send("sync", "fork", "kill_process", max_attempts=1)
+
+    wait_gone(first)
+
+
+def test_a_process_that_alone_gets_sigterm_has_a_successor_at_once(fleet, journal):
+    long = send("sync", "wait")
+    fleet.start()
+
+    os.kill(journal.wait_for("waiting").pid, signal.SIGTERM)
+
+    reaches("done", send("sync"))
+    assert states(long) == {("leased", 1): 1}
+
+
+@pytest.mark.slow
+def test_a_running_job_finishes_though_no_successor_can_start(fleet, journal):
+    (fleet.folder / "breaking.py").write_text(
+        f"import os\nassert not os.path.exists('{fleet.folder}/broken')\n"
+    )
+    settings = {"PLAXQUEUE": {"IMPORTS": [fleet.handlers, "breaking"]}}
+    patch = {"django_plaxqueue.worker.supervisor.FAILED_STARTS": 1}
+    worker = fleet.serve("--max-jobs", 1, settings=settings, patch=patch)
+    journal.open("broken")
+
+    long = send("sync", "wait")
+    wait_until(lambda: "Stopping" in worker.log)
+    journal.open()
+
+    assert worker.wait(30) == 1
+    assert states(long) == {("done", 1): 1}
+
+
+def test_the_supervisor_outlasts_a_process_that_cannot_be_started(fleet, journal):
+    worker = fleet.serve("--max-jobs", 1)
+    limit = resource.RLIMIT_FSIZE
+    usual = resource.prlimit(worker.pid, limit, (100_000, resource.RLIM_INFINITY))
+
+    reaches("done", send("sync"))
+    wait_until(lambda: "could not be started" in worker.log)
+    resource.prlimit(worker.pid, limit, usual)
+
+    reaches("done", send("sync"))

@@ -78,12 +78,20 @@ def test_a_job_that_cannot_reach_another_database_is_charged(fleet):
     assert (job(id).status, len(job(id).errors)) == ("dead", 1)
 
 
-@pytest.mark.parametrize("where", ["asyncio.run", "a thread of its own"])
-def test_no_job_inherits_a_broken_connection_from_any_thread(fleet, where):
+@pytest.mark.parametrize(
+    ("queue", "step"),
+    [
+        ("sync", ["write_elsewhere", "asyncio.run"]),
+        ("sync", ["write_elsewhere", "own thread"]),
+        ("async", ["to_thread", "write"]),
+    ],
+    ids=["asyncio.run", "a thread of its own", "to_thread"],
+)
+def test_no_job_inherits_a_broken_connection_from_any_thread(fleet, queue, step):
     fleet.start("--concurrency", 1)
-    reaches("done", send("sync", ["write_elsewhere", where]))
+    reaches("done", send(queue, step))
 
     sql(f"SELECT pg_terminate_backend(pid, 5000) {OTHER_SESSIONS}")
 
-    reaches("done", send("sync", ["write_elsewhere", where], max_attempts=1))
+    reaches("done", send(queue, step, max_attempts=1))
     assert Job.objects.filter(errors__isnull=True).count() == 2

@@ -81,3 +81,17 @@ def test_a_huge_exception_is_cut_in_the_log(fleet, queue):
     assert job(id).status == "dead"
     assert "in shout" in log
     assert len(log) < 30_000
+
+
+def test_a_stuck_log_handler_does_not_keep_a_worker_from_exiting(fleet):
+    fleet.serve("--grace", "500ms", settings=logging_to("Stuck")).stop()
+
+
+@pytest.mark.slow
+def test_processes_that_wait_for_a_receiver_take_no_places(fleet):
+    dead = send_many("sync", 3, "fail", max_attempts=1, meta={"receiver_waits_at": "receiver"})
+
+    fleet.start("--max-jobs", 1, "--concurrency", 1)
+
+    reaches("dead", *dead)
+    reaches("done", send("eager"))

@@ -1,5 +1,7 @@
 """A timeout stops its own job, with its programs and its statement, and no other."""
 
+import sys
+
 import pytest
 
 from tests.waiting import wait_until
@@ -59,8 +61,9 @@ def test_its_programs_and_locks_go_with_it(neighbours, journal, step):
         ("atomic-timed", ["slow_write"]),
         ("timed", [["in_thread", "slow_write"]]),
         ("atimed", [["in_sync", "slow_write"]]),
+        ("atimed", [["to_thread", "slow_write"]]),
     ],
-    ids=["sync", "atomic", "in a thread", "async"],
+    ids=["sync", "atomic", "in a thread", "async", "async to_thread"],
 )
 def test_its_statement_ends_before_the_next_job_of_its_key(fleet, queue, steps):
     slow = send(queue, *steps, max_attempts=1, concurrency_key="k")
@@ -94,7 +97,9 @@ def test_an_async_job_that_blocks_the_loop_is_interrupted(neighbours, journal, s
 
 
 @pytest.mark.parametrize(
-    "step", ["anever_stop", ["in_sync", "sleep", 600]], ids=["on the loop", "in a thread"]
+    "step",
+    ["anever_stop", ["in_sync", "sleep", 600], ["to_thread", "sleep", 600]],
+    ids=["on the loop", "in the ORM's thread", "in another"],
 )
 def test_an_async_job_that_will_not_stop_is_killed_after_its_neighbours(fleet, journal, step):
     neighbour = send("async", "await_gate", "awrite", max_attempts=1)
@@ -147,3 +152,24 @@ def test_an_isolated_job_is_a_job_like_any_other(fleet, journal):
 
     assert states(running, snoozed) == {("done", 1): 1, ("ready", 0): 1}
     assert 'raise ValueError("It went wrong")' in worker.log
+
+
+def test_it_is_raised_during_a_copy_and_what_the_job_printed_is_kept(fleet, journal):
+    id = send("timed", ["print", "Before the hang"], "copy", max_attempts=1)
+
+    worker = fleet.burst(launcher=("env", "-u", "PYTHONUNBUFFERED", sys.executable, "-m", "django"))
+
+    assert job(id).status == "dead"
+    assert "TimeoutError" in job(id).last_error
+    assert journal.find("cleaned up")
+    assert "Before the hang" in worker.log
+
+
+def test_an_isolated_job_raises_what_only_its_own_process_can_import(fleet):
+    (fleet.folder / "plugins").mkdir()
+    (fleet.folder / "plugins" / "plugin.py").write_text("class Failed(Exception): pass")
+    id = send("patient", "raise_from_plugin", max_attempts=1)
+
+    fleet.burst()
+
+    assert [entry["type"] for entry in job(id).errors] == ["plugin.Failed"]

@@ -201,7 +201,7 @@ def _statement(action: Action, given: str, where: str) -> str:
 
 
 @cache
-def _settle_statement(action: Action, patient: bool) -> str:
+def _settle_statement(action: Action, patient: bool, skip_locked: bool) -> str:
     types = {"id": "bigint", "token": "text", "seconds": "float8"} | {
         n: FIELDS[n] for n in _RULES[action].reads
     }
@@ -211,8 +211,8 @@ def _settle_statement(action: Action, patient: bool) -> str:
     given = f"SELECT * FROM unnest({arrays}) AS given ({', '.join(types)})"
     # A job that never started is given back free of charge even after its lease, if nobody has reclaimed it.
     fence = _OWNED.format("") if action == "release" else FENCE
-    if not patient and action in ("retry", "dead_letter", "release", "interrupt"):
-        # A run that lost its connection may have left the row locked, until the server notices.
+    # A failed run that lost its connection may have left the row locked, until the server notices.
+    if skip_locked or (not patient and action in ("retry", "dead_letter", "release", "interrupt")):
         fence += """ AND (job.id IN (
             SELECT id FROM plaxqueue_job WHERE id = ANY(ARRAY(SELECT id FROM given)) FOR UPDATE SKIP LOCKED
         )) IS TRUE"""
@@ -220,11 +220,17 @@ def _settle_statement(action: Action, patient: bool) -> str:
 
 
 def settle(
-    address: Address, action: Action, outcomes: Sequence[Outcome], *, patient: bool = True
+    address: Address,
+    action: Action,
+    outcomes: Sequence[Outcome],
+    *,
+    patient: bool = True,
+    skip_locked: bool = False,
 ) -> set[int]:
     """Apply one action to jobs whose leases are live, and return the ids that it changed.
 
     Unless `patient`, it changes nothing while the primitive is being restored, and fails no locked job.
+    With `skip_locked` it waits for no job's row, whatever the action, which takes a second look-up.
     An outcome that is refused still shows that its run has ended, and so ends a revoked lease.
     """
     if not outcomes:
@@ -241,7 +247,9 @@ def settle(
     if results := params.get("result"):
         # Compact JSON holds no line break, and one text is far cheaper to send than an array.
         params["result"] = "\n".join(result or "" for result in results)
-    [(changed, dead, keyed, children)] = execute(address.using, _settle_statement(action, patient), params)
+    [(changed, dead, keyed, children)] = execute(
+        address.using, _settle_statement(action, patient, skip_locked), params
+    )
     if dead:
         exceptions = {outcome.id: outcome.exception for outcome in outcomes}
         announce(address, {id: exceptions[id] for id in dead})

@@ -29,6 +29,7 @@ from tests.worker.jobs import SLOW_WRITES
 from tests.worker.site.probes import journal
 from tests.worker.tenants import tenant, trace
 
+SLOW_COPY = "COPY (SELECT repeat('x', 20000), pg_sleep(0.1) FROM generate_series(1, 600)) TO STDOUT"
 _hoard = []
 _own_thread = ThreadPoolExecutor(1)
 
@@ -203,6 +204,34 @@ class Steps:
 
     async def in_sync(self, name, *args):
         return await sync_to_async(getattr(self, name))(*args)
+
+    async def to_thread(self, name, *args):
+        return await asyncio.to_thread(getattr(self, name), *args)
+
+    async def cancel_every_task(self):
+        for task in asyncio.all_tasks():
+            task.cancel()
+
+    async def cancel_own_task_later(self, seconds):
+        await asyncio.sleep(0)
+        asyncio.get_running_loop().call_later(seconds, asyncio.current_task().cancel)
+
+    def copy(self):
+        try:
+            with connection.cursor() as cursor, cursor.copy(SLOW_COPY) as rows:
+                list(rows)
+        finally:
+            self.note("cleaned up")
+
+    def raise_from_plugin(self):
+        sys.path.append(str(journal.folder / "plugins"))
+        raise import_module("plugin").Failed
+
+    def fork(self):
+        multiprocessing.get_context("fork").Process(target=journal.wait_at, args=("fork",)).start()
+
+    def print(self, text):
+        print(text)
 
     def in_transaction(self, *steps):
         with transaction.atomic():

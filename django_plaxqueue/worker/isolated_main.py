@@ -6,13 +6,15 @@ The child claims the jobs and stores their outcomes, so this needs no connection
 import fcntl
 import os
 import pickle
+import sys
 import time
 import traceback
 from contextlib import suppress
 from contextvars import copy_context
+from itertools import takewhile
 from multiprocessing.connection import Connection
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db import Error
 
@@ -27,7 +29,7 @@ from django_plaxqueue.worker.handler_connections import HandlerConnections
 from django_plaxqueue.worker.handlers import NOT_LOADED
 from django_plaxqueue.worker.options import Options
 from django_plaxqueue.worker.routes import PrimitiveName
-from django_plaxqueue.worker.shared import SharedAttempts
+from django_plaxqueue.worker.shared import SharedAttempts, State
 from django_plaxqueue.worker.threads import start_thread
 
 
@@ -48,7 +50,7 @@ class Reply(NamedTuple):
     endings: list[Ending]
     timed_out: bool
     #: It is short of memory or descriptors, and should not be used again.
-    spent: bool
+    must_retire: bool
 
 
 def main(channel: Connection, options: Options, worker: str, label: str, memory: int, lifeline: int) -> None:
@@ -72,11 +74,12 @@ class Runner:
         with suppress(EOFError, ConnectionError):
             while True:
                 run = self._attempts(self._channel.recv())
-                if run[0].handler is not NOT_LOADED or self._executor.load_task(run[0]):
+                if run[0].handler is not NOT_LOADED or self._executor.load_task(run[0], State.ISOLATED):
                     self._run(run)
                 timed_out = self._timed_out or run[0].has_timed_out(time.monotonic())
-                spent = job_process.reason_to_retire(self._options) is not None
-                self._channel.send(Reply([_portable(attempt) for attempt in run], timed_out, spent))
+                must_retire = job_process.reason_to_retire(self._options) is not None
+                _flush_output()
+                self._channel.send(Reply([_portable(attempt) for attempt in run], timed_out, must_retire))
 
     def _attempts(self, work: Work) -> Run:
         route = self._routes.find(work.primitive, work.queue, work.attempts[0][0][AT["task"]] is not None)
@@ -94,7 +97,11 @@ class Runner:
 
     def _on_timeout(self, frame: FrameType | None) -> None:
         self._timed_out = True
-        self._channel.send(Stack("".join(traceback.format_stack(frame, limit=20))))
+        _flush_output()
+        frames = takewhile(
+            lambda each: each[0].f_globals.get("__name__") != Executor.__module__, traceback.walk_stack(frame)
+        )
+        self._channel.send(Stack("".join(traceback.StackSummary.extract(reversed(list(frames))).format())))
 
     def _write_progress(self) -> None:
         progress, connection = self._executor.progress, None
@@ -105,13 +112,35 @@ class Runner:
                 connection.retry(progress.flush)
 
 
+def _flush_output() -> None:
+    """The process may be killed next."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+
+
+class _Packed(Exception):
+    """An exception on its way to the child's log. Its traceback cannot be pickled, so it becomes a note."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        error, text = self.args
+        try:
+            return _unpack, (pickle.dumps(error), text)
+        except Exception:
+            return JobError, (text,)
+
+
+def _unpack(data: bytes, text: str) -> BaseException:
+    try:
+        error: BaseException = pickle.loads(data)
+        error.add_note(f"In its own process:\n{text}")
+    except Exception:  # Its class may be one that only the isolated process can import.
+        return JobError(text)
+    return error
+
+
 def _portable(attempt: Attempt) -> Ending:
-    """A traceback cannot be pickled, so the child's log gets the exception with its text as a note."""
     outcome = attempt.outcome
     if outcome.exception is not None and not isinstance(outcome.exception, JobError):
-        try:
-            outcome.exception = pickle.loads(pickle.dumps(outcome.exception))
-            outcome.exception.add_note(f"In its own process:\n{outcome.error}")
-        except Exception:
-            outcome.exception = JobError(outcome.error)
+        outcome.exception = _Packed(outcome.exception, outcome.error)
     return attempt.ending()
