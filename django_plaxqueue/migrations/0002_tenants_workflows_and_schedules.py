@@ -338,6 +338,14 @@ class Migration(migrations.Migration):
                 name="plaxqueue_job_expiring",
             ),
         ),
+        AddIndexConcurrently(
+            "job",
+            models.Index(
+                fields=["debounce_key", "primitive_id", "queue"],
+                condition=models.Q(debounce_key__isnull=False, completed_at__isnull=True),
+                name="plaxqueue_job_debounce_live",
+            ),
+        ),
         AddUniqueConcurrently(
             "job",
             models.UniqueConstraint(

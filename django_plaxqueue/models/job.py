@@ -171,6 +171,11 @@ class Job(JobFields):
                 name="plaxqueue_job_expiring",
             ),
             models.Index(
+                fields=["debounce_key", "primitive_id", "queue"],
+                condition=Q(debounce_key__isnull=False, completed_at__isnull=True),
+                name="plaxqueue_job_debounce_live",
+            ),
+            models.Index(
                 fields=["primitive_id", "queue", "tenant", "is_task", "priority", "run_at", "id"],
                 condition=Q(parked_for="tenant"),
                 name="plaxqueue_job_tenant",
