@@ -57,23 +57,50 @@ def test_the_next_job_waits_until_the_first_has_ended(queue, again, keys):
     assert bodies(queue.receive(10)) == [3]
 
 
-def test_a_cancelled_run_keeps_the_next_waiting_until_it_stops(queue):
+@pytest.mark.parametrize("tenant", [None, "acme"])
+@pytest.mark.parametrize(("one", "other"), [("a", "b"), (None, "b"), ("a", None)])
+def test_the_next_job_waits_even_with_another_concurrency_key(queue, one, other, tenant):
+    first = leased(queue, 1, debounce_key="doc", concurrency_key=one, tenant=tenant)
+    queue.send(2, debounce_key="doc", concurrency_key=other, tenant=tenant)
+    queue.send("not held up", concurrency_key=other, tenant=tenant)
+    assert bodies(queue.take(10)) == ["not held up"]
+    first.retry("5s")
+    advance("2s")
+    assert not queue.receive()
+    advance("3s")
+    [first] = queue.receive(10)
+    first.ack()
+    advance("1s")
+    assert bodies([first, *queue.receive(10)]) == [1, 2]
+
+
+def test_another_tasks_run_with_the_same_key_holds_nothing_back(db):
+    tasks.reindex.enqueue(7)
+    tasks.thumbnail.enqueue(7)
+    assert drain().done == 1
+
+
+@pytest.mark.parametrize("key", [None, "customer"])
+def test_a_cancelled_run_keeps_the_next_waiting_until_it_stops(queue, key):
     first = leased(queue, 1, debounce_key="doc")
     queue.cancel(first.id)
-    queue.send(2, debounce_key="doc")
+    queue.send(2, debounce_key="doc", concurrency_key=key)
     assert not queue.receive()
     advance("1m")
     assert bodies(queue.receive()) == [2]
 
 
-def test_a_requeued_job_is_left_alone_by_sends_and_still_takes_its_turn(queue):
-    cancelled = queue.send(1, debounce_key="doc")
+@pytest.mark.parametrize("key", [None, "customer"])
+def test_a_requeued_job_is_left_alone_by_sends_and_still_takes_its_turn(queue, key):
+    cancelled = queue.send(1, debounce_key="doc", concurrency_key=key)
     queue.cancel(cancelled.id)
     waiting = queue.send(2, debounce_key="doc")
     queue.requeue(cancelled.id)
     assert queue.send(3, debounce_key="doc") == (waiting.id, True)
     [first] = queue.receive(10)
     first.ack()
+    if key:
+        advance("1s")
     assert bodies([first, *queue.receive(10)]) == [1, 3]
 
 
@@ -201,6 +228,8 @@ def test_racing_senders_and_workers_miss_no_last_edit_and_overlap_no_runs(start,
     def message(doc, edit, rng):
         # Half of the documents also share a concurrency key, and two in three have a tenant.
         keys = {"concurrency_key": "customer" if doc % 2 else None, "tenant": doc % 3 or None}
+        if doc == min(each for each in docs if each % 2 == 0):
+            keys["concurrency_key"] = rng.choice([None, "a", "b"])
         timing = {"delay": rng.choice([0, "10ms"]), "max_delay": "50ms", "max_attempts": None}
         return Message({"doc": doc, "edit": edit}, debounce_key=doc, **keys, **timing)
 

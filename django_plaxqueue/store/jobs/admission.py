@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from django.db import IntegrityError
 
 from django_plaxqueue.store.db.database import connection_for, execute, transaction
-from django_plaxqueue.store.jobs import parking
+from django_plaxqueue.store.jobs import debounce, parking
 from django_plaxqueue.store.jobs.parking import Reason, parked_for
 from django_plaxqueue.store.jobs.revoked import TAKEN_KEYS
 from django_plaxqueue.store.jobs.transition import assignments
@@ -64,26 +64,27 @@ def _statement(candidates: str, in_sight: str, order: str) -> str:
     ),
     admitted AS (
         UPDATE plaxqueue_job AS job SET {assignments(parking.on_return())} WHERE ctid = ANY(ARRAY(
-            SELECT ctid FROM plaxqueue_job
-            WHERE id = ANY(ARRAY(SELECT id FROM heads)) AND ({parked_for(Reason.KEY)}) IS TRUE
+            SELECT ctid FROM plaxqueue_job AS head WHERE id = ANY(ARRAY(SELECT id FROM heads))
+            AND ({parked_for(Reason.KEY)} AND NOT ({debounce.MUST_WAIT})) IS TRUE
             FOR UPDATE SKIP LOCKED
         )) RETURNING id, {", ".join(parking.TENANT_NOTE_COLUMNS)}
     ),
+    passed_over AS MATERIALIZED (
+        SELECT key, id FROM heads WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM admitted)
+    ),
     lined_up AS ({parking.tenant_notes("admitted")}),
-    -- A key whose first job is locked keeps its note, in case that transaction rolls back.
+    -- A key whose first job is locked, or must wait, keeps its note: it still has no holder.
     -- Other keys lose all of their notes in sight, or a busy producer would outrun admission.
     used AS (
         DELETE FROM plaxqueue_key_check WHERE ctid = ANY(ARRAY(
             SELECT ctid FROM plaxqueue_key_check
             WHERE ctid = ANY(ARRAY({in_sight}))
             AND (concurrency_key IN (
-                SELECT key FROM notes WHERE key NOT IN (
-                    SELECT key FROM heads WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM admitted)
-                )
+                SELECT key FROM notes WHERE key NOT IN (SELECT key FROM passed_over)
             )) IS TRUE FOR UPDATE SKIP LOCKED
         )) RETURNING id
     )
-    SELECT (SELECT count(*) FROM used), (SELECT count(*) FROM admitted)"""
+    SELECT (SELECT count(*) FROM used), (SELECT count(*) FROM admitted), ARRAY(SELECT id FROM passed_over)"""
 
 
 ADMIT = _statement(
@@ -102,10 +103,8 @@ def admit(address: Address, enough: int | None = None, rounds: int = ROUNDS) -> 
     limit = enough or MAX_BATCH
     # Bounded, since producers could keep it busy for ever. The next claim goes on with what is left.
     for _ in range(rounds):
-        if (counts := _run(address, ADMIT, limit)) is None:
-            continue
-        used, admitted = counts
-        if used < limit:
+        more, admitted = _run(address, ADMIT, limit)
+        if not more:
             return False
         if enough and (limit := limit - admitted) <= 0:
             break
@@ -114,10 +113,12 @@ def admit(address: Address, enough: int | None = None, rounds: int = ROUNDS) -> 
     return limit > 0
 
 
-def _run(address: Address, sql: str, limit: int) -> tuple[int, ...] | None:
-    """How many notes it used and how many jobs it admitted."""
+def _run(address: Address, sql: str, limit: int) -> tuple[bool, int]:
+    """Whether another round may admit more, and how many jobs this one admitted."""
     try:
         with nullcontext() if connection_for(address.using).get_autocommit() else transaction(address.using):
-            return execute(address.using, sql, address.params(limit=limit))[0]
+            [(used, admitted, passed_over)] = execute(address.using, sql, address.params(limit=limit))
     except IntegrityError:
-        return None  # Someone else gave one of these keys a holder at the same moment.
+        return True, 0  # Someone else gave one of these keys a holder at the same moment.
+    postponed = passed_over and execute(address.using, debounce.POSTPONE, address.params(ids=passed_over))
+    return used >= limit or bool(postponed), admitted

@@ -1,17 +1,44 @@
 """Sending with a debounce key: an INSERT that updates the key's waiting job, if it has one.
 
 The update locks that job until the sender commits, so its run sees the sender's writes. A claim frees the
-key by setting `started_at`. Runs do not overlap because every such job has a concurrency key.
+key by setting `started_at`. Runs do not overlap because every such job has a concurrency key. Where the
+sends gave different ones, admission checks MUST_WAIT.
 """
 
 from collections.abc import Mapping
 
 from django_plaxqueue.store.jobs import new_jobs, parking
+from django_plaxqueue.store.jobs.revoked import TAKEN_KEYS
 from django_plaxqueue.store.jobs.transition import assignments, audit
-from django_plaxqueue.store.statements import NOW, SHARE_LOCK, STATE
+from django_plaxqueue.store.statements import HERE, NOW, QUEUE, SHARE_LOCK, STATE, TRY_SHARE_LOCK, from_now
 
 #: The jobs that hold their debounce key.
 WAITING = "debounce_until IS NOT NULL AND status = 'ready' AND started_at IS NULL"
+
+_SAME_DEBOUNCE = """debounce_key = head.debounce_key AND task IS NOT DISTINCT FROM head.task
+    AND concurrency_key <> head.concurrency_key"""
+#: The condition that `head` follows a job with its debounce key and another concurrency key: one that is
+#: unfinished, or one that was cancelled and is still running.
+MUST_WAIT = f"""head.debounce_key IS NOT NULL AND (
+    (
+        SELECT true FROM plaxqueue_job WHERE debounce_key = head.debounce_key AND {HERE}
+        AND completed_at IS NULL AND ({_SAME_DEBOUNCE} AND (id < head.id OR {parking.HOLDS_KEY})) IS TRUE
+        LIMIT 1
+    ) OR (
+        SELECT true FROM plaxqueue_job
+        WHERE id = ANY(ARRAY(SELECT job_id FROM {TAKEN_KEYS} AND queue = {QUEUE}))
+        AND ({_SAME_DEBOUNCE}) IS TRUE LIMIT 1
+    )) IS TRUE"""
+
+#: Has those of some jobs that must wait come due again in a second, since the other's end leaves no note for
+#: their key. Meanwhile the key is free for the jobs behind them.
+POSTPONE = f"""
+    WITH postponed AS (
+        UPDATE plaxqueue_job SET run_at = {from_now("1")} WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM plaxqueue_job AS head WHERE id = ANY(%(ids)s::bigint[]) AND {TRY_SHARE_LOCK}
+            AND ({parking.parked_for(parking.Reason.KEY)} AND {MUST_WAIT}) IS TRUE FOR UPDATE SKIP LOCKED
+        )) RETURNING run_at, tenant, {", ".join(parking.NOTE_COLUMNS)}
+    ) {parking.notes("postponed", "run_at", tenant="tenant")} RETURNING 1"""
 
 _RUN_AT = "least(excluded.run_at, job.debounce_until)"
 # A job that is put off gives up its concurrency key. One that is due keeps it, or a steady stream of sends
