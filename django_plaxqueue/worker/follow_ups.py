@@ -87,5 +87,5 @@ def _send(callback: Callback, address: Address, task: str, deaths: list[Death]) 
         # The dead job's meta has what middleware added for its sender, such as a trace. It may be full.
         meta = bodies.encode(json.loads(death.meta or "{}") | {"cause": cause}, scalars.MAX_INT, "meta")
         inherited = {"tenant": death.tenant} if death.tenant else {}
-        rows.append(callback.row(death.body) | inherited | {"meta": meta})
+        rows.append(inherited | callback.row(death.body) | {"meta": meta})
     insert.send(callback.address(address), rows)

@@ -24,6 +24,17 @@ def misfit():
 
 
 @task
+@task_options(tenant=lambda: "support")
+def apologize(): ...
+
+
+@task
+@task_options(on_dead=apologize, tenant=lambda: "acme")
+def deliver():
+    raise OSError("nobody home")
+
+
+@task
 def alert(*args, **kwargs):
     calls.append(current_job().meta["cause"]["task"])
     raise OSError("no pager")

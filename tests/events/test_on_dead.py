@@ -179,6 +179,12 @@ def test_a_task_is_called_back_after_its_last_retry_with_typed_arguments_and_its
     assert len(calls) == 2
 
 
+def test_a_callbacks_own_tenant_beats_the_dead_tasks(db):
+    tasks.deliver.enqueue()
+    drain()
+    assert Job.objects.get(task=tasks.apologize.module_path).tenant == "support"
+
+
 def test_a_callback_that_does_not_fit_dies_in_plain_sight(db):
     tasks.misfit.enqueue()
     assert drain().dead == 2
