@@ -147,11 +147,14 @@ class PlaxQueueBackend(ConfiguredBackend):
         )
 
     def prepare_job(
-        self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any], **overrides: Any
     ) -> tuple[Queue, Message, dict[str, Any]]:
-        """For schedules: a call's queue, its message and the further fields of its row."""
+        """For schedules: a call's queue, its message and the further fields of its row.
+
+        `overrides` beat task_options(), as those of job_options() do.
+        """
         task, options = self._accept(task)
-        message = _message(task, options, args, kwargs, {})
+        message = _message(task, options, args, kwargs, overrides)
         return Queue(self.locator, task.queue_name), message, _fields(task, options)
 
     @classmethod

@@ -16,10 +16,13 @@ from django_plaxqueue.client.job import ReceivedJob
 from django_plaxqueue.client.queue import Queue, get_queue
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.db.database import write_alias
-from django_plaxqueue.values import bodies, messages, scalars
+from django_plaxqueue.values import bodies, job_options, messages, scalars
 from django_plaxqueue.values import cron as timings
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.messages import Message
+
+#: The options that a schedule can give a task. Its priority and attempts are the task's own.
+TASK_OPTIONS = tuple(name for name in messages.SCHEDULE_OPTIONS if name in job_options.NAMES)
 
 
 class OtherBackend(InvalidArgument):
@@ -62,7 +65,9 @@ class Declaration:
             raise InvalidArgument("A schedule's expires is a duration, which counts anew for each job.")
         row["body"] = bodies.encode(body, conf.settings().max_body_bytes)
         locator = queue.locator
-        return write_alias(locator.using), {
+        # An edit must tell the schedule's own options from those that task_options() gave.
+        own = {"own_options": sorted(self.options)} if self.task is not None and self.options else {}
+        return write_alias(locator.using), own | {
             "timing": asdict(timings.parse(self.cron, self.every, self.timezone)),
             "missed": self.missed,
             "overlap": self.overlap,
@@ -88,9 +93,11 @@ class Declaration:
     def _task(self) -> tuple[Queue, Message, dict[str, Any]]:
         if not hasattr(self.task, "get_backend"):
             raise InvalidArgument(f"task must be a function under @task, not {scalars.show(self.task)}.")
-        if self.body is not None or self.options or self.task.run_after is not None:
+        refused = [name for name in self.options if name not in TASK_OPTIONS]
+        if self.body is not None or refused or self.task.run_after is not None:
             raise InvalidArgument(
-                f"A task takes args and kwargs, not {', '.join(self.options) or 'body or run_after'}. "
+                f"A task takes args, kwargs, {', '.join(TASK_OPTIONS)}, "
+                f"not {', '.join(refused) or 'body or run_after'}. "
                 "Its other options come from @task, @task_options and using()."
             )
         backend = self.task.get_backend()
@@ -98,7 +105,7 @@ class Declaration:
             raise OtherBackend(f"Its task uses {type(backend).__name__}, so it will never run.")
         if not isinstance(self.args, list | tuple) or not isinstance(self.kwargs, Mapping | None):
             raise InvalidArgument("args must be a list, and kwargs a dict.")
-        return backend.prepare_job(self.task, self.args, self.kwargs or {})  # type: ignore[no-any-return]
+        return backend.prepare_job(self.task, self.args, self.kwargs or {}, **self.options)  # type: ignore[no-any-return]
 
 
 declared: list[Declaration] = []

@@ -1,9 +1,9 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.core import checks
 
-from django_plaxqueue import drain, get_queue, schedule
+from django_plaxqueue import drain, get_queue, run_schedule, save_schedule, schedule
 from django_plaxqueue.backend.framework import InvalidTask
 from django_plaxqueue.client.schedules import list_schedules
 from django_plaxqueue.testing import advance
@@ -20,6 +20,14 @@ def test_a_scheduled_task_runs_with_its_arguments_and_options(db):
     job = get_queue("mail").get(info.last_job_id)
     assert (info.task, job.priority, job.dedupe_key, f"{job.slot:%T}") == (job.task, 9, "sync-7", "00:00:00")
     assert sync_user.get_result(job.result_id).return_value == "nightly"
+
+
+def test_a_schedule_gives_its_task_a_tenant_and_other_options(db):
+    options = {"tenant": 42, "meta": {"locale": "fr"}, "expires": "2h", "dedupe_key": "mine"}
+    save_schedule("sync", every="1h", task=sync_user, args=[7], **options)
+    job = get_queue("default").get(run_schedule("sync").id)
+    assert (job.tenant, job.meta, job.dedupe_key) == ("42", {"locale": "fr"}, "mine")
+    assert job.expires_at - job.run_at == timedelta(hours=2)
 
 
 @pytest.mark.parametrize(
