@@ -20,6 +20,8 @@ from django_plaxqueue.worker.handlers import Handler
 
 #: How many of a job's attempts may be given back because the worker lacked something.
 MAX_UNCHARGED = 10
+#: A workflow would raise these again on every retry.
+_FINAL = (ChildFailed, ResultNotStored)
 
 
 class WorkerTrouble(Exception):
@@ -52,7 +54,7 @@ def failure(using: str, handler: Handler, row: Row, error: BaseException) -> tup
 def action_after(using: str, handler: Handler, row: Row, error: BaseException) -> Action:
     if is_suspension(error):
         return "release"
-    if isinstance(error, ChildFailed | ResultNotStored):
+    if isinstance(_cause(error), _FINAL):
         return "dead_letter"
     if _is_the_workers_fault(using, error) and _uncharged(row) < MAX_UNCHARGED:
         return "interrupt"
@@ -82,6 +84,8 @@ def timed_out(handler: Handler, detail: str = "") -> TimeoutError:
 
 
 def _cause(error: BaseException) -> BaseException:
+    if isinstance(error, BaseExceptionGroup):  # As from a TaskGroup.
+        return next((cause for cause in map(_cause, error.exceptions) if isinstance(cause, _FINAL)), error)
     return error.__cause__ if isinstance(error, WorkerTrouble) and error.__cause__ else error
 
 
