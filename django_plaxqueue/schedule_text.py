@@ -46,12 +46,14 @@ def unparse(definition: dict[str, Any]) -> dict[str, Any]:
     timing, row = Timing(**definition["timing"]), definition["row"]
     texts = {"cron": timing.cron, "timezone": timing.timezone, "every": timing.interval}
     texts |= {key: definition[key] for key in ("missed", "overlap")}
+    names = definition.get("own_options", ()) if "task" in row else SCHEDULE_OPTIONS
+    texts |= {key: _unparse_option(OPTIONS[key], row[key]) for key in names if key in row}
+    texts["meta"] = None if definition["meta"] == "{}" else definition["meta"]
     if "task" in row:
         call = json.loads(row["body"])
         texts |= {key: json.dumps(call[key], ensure_ascii=False) for key in ("args", "kwargs")}
         return texts | {"task": row["task"], "priority": str(row.get("priority", 0))}
-    texts |= {key: _unparse_option(OPTIONS[key], row[key]) for key in SCHEDULE_OPTIONS if key in row}
-    return texts | {"body": row["body"], "meta": None if definition["meta"] == "{}" else definition["meta"]}
+    return texts | {"body": row["body"]}
 
 
 def task_named(path: str) -> Any:

@@ -9,6 +9,8 @@ from itertools import count
 from typing import Any
 from unittest import mock
 
+import msgspec
+
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.schedules import sync_schedules
 from django_plaxqueue.client.sending import Sending
@@ -86,8 +88,10 @@ class Outbox(list[SentJob]):
                 and isinstance(value, str | int | float)
             ):
                 expected[name] = timedelta(seconds=durations.seconds(value, name))
-            elif name == "args" and isinstance(value, tuple):
-                expected[name] = list(value)
+            elif name == "args" and isinstance(value, list | tuple):
+                expected[name] = [_as_stored(each) for each in value]
+            elif name == "kwargs" and isinstance(value, dict):
+                expected[name] = {key: _as_stored(each) for key, each in value.items()}
         seen = [{name: getattr(job, name) for name in ("queue", *expected)} for job in self]
         found = [job for job in self if all(value == getattr(job, name) for name, value in expected.items())]
         if len(found) != times:
@@ -160,6 +164,14 @@ def advance(duration: Duration, using: str | None = None) -> None:
 aqueued = twin(queued)
 arun_due = twin(run_due)
 aadvance = twin(advance)
+
+
+def _as_stored(argument: Any) -> Any:
+    """The JSON form of a typed value, such as a UUID. A matcher, such as mock.ANY, stays as it is."""
+    try:
+        return json.loads(msgspec.json.encode(argument))
+    except TypeError:
+        return argument
 
 
 def _from_record(record: Record) -> SentJob:

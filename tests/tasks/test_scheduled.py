@@ -3,8 +3,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.core import checks
 
-from django_plaxqueue import drain, get_queue, run_schedule, save_schedule, schedule
+from django_plaxqueue import drain, get_queue, run_schedule, save_schedule, schedule, schedule_text
 from django_plaxqueue.backend.framework import InvalidTask
+from django_plaxqueue.client.saved_schedules import find_saved, save
 from django_plaxqueue.client.schedules import list_schedules
 from django_plaxqueue.testing import advance
 from tests.schedules.conftest import fresh_process  # noqa: F401
@@ -28,6 +29,16 @@ def test_a_schedule_gives_its_task_a_tenant_and_other_options(db):
     job = get_queue("default").get(run_schedule("sync").id)
     assert (job.tenant, job.meta, job.dedupe_key) == ("42", {"locale": "fr"}, "mine")
     assert job.expires_at - job.run_at == timedelta(hours=2)
+
+
+@pytest.mark.parametrize("options", [{}, {"tenant": "acme", "meta": {"n": 1}, "dedupe_key": "mine"}], ids=str)
+def test_an_edit_keeps_the_schedules_options_and_renews_the_tasks_own(db, options):
+    save_schedule("sync", every="1h", task=sync_user, args=[7], **options)
+    texts = schedule_text.unparse(find_saved("default", "sync").definition)
+    save(schedule_text.parse("sync", texts | {"args": "[8]"}, get_queue("default")))
+    job = get_queue("default").get(run_schedule("sync").id)
+    expected = {"tenant": None, "meta": {}, "dedupe_key": "sync-8"} | options
+    assert {name: getattr(job, name) for name in expected} == expected
 
 
 @pytest.mark.parametrize(
