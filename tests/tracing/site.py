@@ -12,6 +12,7 @@ from tests.worker.site.probes import journal
 
 if settings.TRACING == "sentry":
     import sentry_sdk
+    from sentry_sdk.integrations.django import DjangoIntegration
 
     class Transport(sentry_sdk.Transport):
         def capture_envelope(self, envelope):
@@ -28,7 +29,14 @@ if settings.TRACING == "sentry":
                     for span in item.payload.json["items"]:
                         note_span(span["name"], span["trace_id"], span["status"] != "ok")
 
-    sentry_sdk.init("http://key@localhost/1", transport=Transport, traces_sample_rate=1.0)
+    # Looking for the other integrations would take most of each process's start.
+    sentry_sdk.init(
+        "http://key@localhost/1",
+        transport=Transport,
+        traces_sample_rate=1.0,
+        auto_enabling_integrations=False,
+        integrations=[DjangoIntegration()],
+    )
 else:
     from opentelemetry import trace
     from opentelemetry.sdk.trace import TracerProvider
