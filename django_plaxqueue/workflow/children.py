@@ -14,7 +14,7 @@ from django_plaxqueue.store.workflows.waits import Wait
 from django_plaxqueue.values import job_options, scalars
 from django_plaxqueue.values.workflows import ChildFailed
 from django_plaxqueue.workflow.calls import Call as Call
-from django_plaxqueue.workflow.context import Context, current, step_name
+from django_plaxqueue.workflow.context import Context, current, overlap, step_name
 from django_plaxqueue.workflow.outcomes import Outcomes
 
 P = ParamSpec("P")
@@ -85,7 +85,8 @@ async def agather(
 ) -> Sequence[R | ChildFailed]: ...
 async def agather(name: str, calls: Iterable[Call[Any]], *, return_exceptions: bool = False) -> Sequence[Any]:
     """As gather(). `calls` is iterated in a thread, so it may use the ORM."""
-    return await sync_to_async(_gather)(name, calls, return_exceptions, on_loop=True)
+    async with overlap().wait():
+        return await sync_to_async(_gather)(name, calls, return_exceptions, on_loop=True)
 
 
 def _gather(

@@ -20,6 +20,7 @@ from django_plaxqueue.values.workflows import MAX_STEPS, Suspended
 from django_plaxqueue.worker.failures import timed_out
 from django_plaxqueue.worker.job import RunningJob, running, runs_alone
 from django_plaxqueue.workflow import batcher
+from django_plaxqueue.workflow.overlap import Overlap
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -51,6 +52,11 @@ def current() -> "Context | None":
     return job.workflow  # type: ignore[return-value]
 
 
+def overlap() -> Overlap:
+    """Outside a job nothing waits, so nothing is shared."""
+    return context.overlap if (context := current()) else Overlap()
+
+
 class Context:
     def __init__(self, job: RunningJob) -> None:
         self.job, self.attempt, self.address = job, job.this_attempt, job.this_attempt.route.address
@@ -60,13 +66,14 @@ class Context:
         self.ended = False
         #: By the name of each each(), the key of the last row that was finished, where that is not stored.
         self.places: dict[str, str] = {}
+        self.overlap = Overlap()
         self._stored: dict[str, Stored] | None = None
         self._used: set[str] = set()
         self._added = 0
 
     def begin(self, name: str, kind: Kind) -> Stored | None:
         """Take a step's name, and return what is stored under it."""
-        self._refuse_transaction(name, kind)
+        self.refuse_transaction(name, kind)
         if self._stored is None:
             self._stored = self.ask(steps.load, self.attempt.id)
         return self._take(name, kind, self._stored)
@@ -175,7 +182,7 @@ class Context:
         self._used.add(name)
         return found
 
-    def _refuse_transaction(self, name: str, kind: Kind) -> None:
+    def refuse_transaction(self, name: str, kind: Kind) -> None:
         # A wait would roll back a transaction on any database. A step needs only to commit on its own.
         for each in (
             [connections[self.address.using]] if kind == "step" else connections.all(initialized_only=True)
@@ -184,5 +191,6 @@ class Context:
             if in_use and in_transaction(each.alias):
                 raise TransactionManagementError(
                     f"Step {name!r} is inside a transaction, where it could neither commit nor wait. "
-                    "Move it out of atomic() and of atomic_step(), and do not give a workflow atomic=True."
+                    "Move it out of atomic(), atomic_step() and the calls of gather(), "
+                    "and do not give a workflow atomic=True."
                 )

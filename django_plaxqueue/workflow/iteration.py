@@ -50,7 +50,8 @@ class _Cursor:
         if not isinstance(queryset, QuerySet):
             raise InvalidArgument(f"each() takes a queryset, not {scalars.show(queryset)}.")
         try:
-            self._queryset = queryset.order_by("pk")
+            # A reverse() outlasts order_by(), and turns the new order round too.
+            self._queryset = queryset.order_by("pk" if queryset.query.standard_ordering else "-pk")
         except TypeError:
             raise InvalidArgument("each() orders rows by their keys, so it cannot take a slice.") from None
         self._context = current()
@@ -82,6 +83,8 @@ class _Cursor:
 
     def save(self) -> None:
         if context := self._context:
+            # The loop may run elsewhere than each() was called. Its place would outlast a rollback there.
+            context.refuse_transaction(self._name, "each")
             if context.job.stopping:
                 context.hand_back()
             context.save_places()

@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
 from time import monotonic
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
@@ -18,7 +18,7 @@ from django_plaxqueue.store.workflows import steps
 from django_plaxqueue.values import bodies, scalars, typed
 from django_plaxqueue.values.typed import Converter
 from django_plaxqueue.values.workflows import ResultNotStored
-from django_plaxqueue.workflow.context import current, step_name
+from django_plaxqueue.workflow.context import current, overlap, step_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -70,20 +70,22 @@ async def astep(name: str, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwa
 async def astep(name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """As step(). A sync `fn` runs in a thread, as the ORM does."""
     name, result, context = step_name(name), _Result(name, fn), current()
-    if context and (stored := await context.abegin(name, "step")):
-        return result.decode(stored.result)
-    started = monotonic()
-    work = partial(fn, *args, **kwargs)
-    value = work() if iscoroutinefunction(fn) else await sync_to_async(work)()
-    text = result.encode(await value if inspect.iscoroutine(value) else value)
-    if context:
-        await context.asave(context.to_save(name, "step", text, monotonic() - started))
-    return result.decode(text)
+    async with overlap().step():
+        if context and (stored := await context.abegin(name, "step")):
+            return result.decode(stored.result)
+        started = monotonic()
+        work = partial(fn, *args, **kwargs)
+        value = work() if iscoroutinefunction(fn) else await sync_to_async(work)()
+        text = result.encode(await value if inspect.iscoroutine(value) else value)
+        if context:
+            await context.asave(context.to_save(name, "step", text, monotonic() - started))
+        return result.decode(text)
 
 
 async def aatomic_step(name: str, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """As atomic_step(). `fn` is a sync function: Django has no async transactions."""
-    return await sync_to_async(partial(atomic_step, name, fn, *args, **kwargs))()
+    async with overlap().step():
+        return await sync_to_async(partial(atomic_step, name, fn, *args, **kwargs))()
 
 
 class _Result(Generic[R]):
@@ -114,10 +116,6 @@ class _Result(Generic[R]):
         return self._converter.decode(value) if self._converter and value is not None else value  # type: ignore[no-any-return]
 
 
-#: By the function's code, which unlike a closure or a bound method is the same in every run.
-_converters: dict[object, Converter | None] = {}
-
-
 def _converter(fn: Any) -> Converter | None:
     while isinstance(fn, partial):
         fn = fn.func
@@ -125,10 +123,16 @@ def _converter(fn: Any) -> Converter | None:
         fn = inspect.unwrap(fn)
     if not isinstance(fn, type) and not hasattr(fn, "__code__"):
         fn = type(fn).__call__
-    if (key := getattr(fn, "__code__", fn)) not in _converters:
-        what = f"The return value of {getattr(fn, '__name__', 'the function')}()"
-        if isinstance(fn, type):
-            _converters[key] = typed.converter(fn, fn, what)
-        else:
-            _converters[key] = typed.result_converter(fn, what) if hasattr(fn, "__code__") else None
-    return _converters[key]
+    fn = getattr(fn, "__func__", fn)
+    # A local function is a new one in every run, and may have other annotations each time.
+    return _make_converter(fn) if "<locals>" in getattr(fn, "__qualname__", "") else _cached_converter(fn)
+
+
+def _make_converter(fn: Any) -> Converter | None:
+    what = f"The return value of {getattr(fn, '__name__', 'the function')}()"
+    if isinstance(fn, type):
+        return typed.converter(fn, fn, what)
+    return typed.result_converter(fn, what) if hasattr(fn, "__code__") else None
+
+
+_cached_converter = lru_cache(1024)(_make_converter)

@@ -10,7 +10,7 @@ from django_plaxqueue.store.workflows import waits
 from django_plaxqueue.store.workflows.waits import Wait
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration
-from django_plaxqueue.workflow.context import current, step_name
+from django_plaxqueue.workflow.context import current, overlap, step_name
 
 
 def sleep(name: str, duration: Duration | datetime) -> None:
@@ -46,8 +46,16 @@ def wait_event(name: str, timeout: Duration | datetime | None = None) -> Any:
     return json.loads(payload)
 
 
-asleep = twin(sleep)
-await_event = twin(wait_event)
+async def asleep(name: str, duration: Duration | datetime) -> None:
+    """As sleep()."""
+    async with overlap().wait():
+        await twin(sleep)(name, duration)
+
+
+async def await_event(name: str, timeout: Duration | datetime | None = None) -> Any:
+    """As wait_event()."""
+    async with overlap().wait():
+        return await twin(wait_event)(name, timeout)
 
 
 def _wait(wait: Wait, limit: Duration | datetime, what: str) -> Wait:

@@ -64,6 +64,16 @@ def test_a_discard_cancels_descendants_and_takes_the_steps(family):
     assert not Step.objects.filter(job_id=id).exists()
 
 
+def test_so_does_a_discard_of_dead_letters(family, caplog):
+    queue.cancel(family.id)
+    queue.requeue(job_of(declared.above_patient))
+    run_due()
+    caplog.clear()
+    assert queue.select("dead").discard() == 1
+    assert [status for status, _ in states()] == ["done", "dead", "dead", "dead"]
+    assert caplog.text.count("is dead") == 2
+
+
 @pytest.mark.parametrize("replay", [lambda id: queue.requeue(id), lambda id: queue.select("dead").requeue()])
 def test_replaying_a_parent_that_died_of_its_children_replays_those_that_died(define, replay):
     result = define(

@@ -249,6 +249,39 @@ def test_each_goes_on_from_the_row_that_failed(define, groups, kind):
     assert (value(result), calls) == (None, groups[:131] + groups[130:])
 
 
+def test_each_goes_by_key_over_a_reversed_queryset(define, groups):
+    rows = Group.objects.order_by("name").reverse()
+    result = define(lambda: [group.pk for group in workflow.each("groups", rows)]).enqueue()
+    run_due()
+    assert value(result) == groups
+
+
+def test_each_stores_no_place_for_work_that_could_be_rolled_back(define, groups):
+    @define
+    def flow():
+        workflow.gather(
+            "all", (workflow.call(double, row.pk) for row in workflow.each("rows", Group.objects.all()))
+        )
+
+    flow.enqueue()
+    with pytest.raises(TransactionManagementError, match="calls of gather"):
+        run_due()
+    assert (Job.objects.count(), Step.objects.count()) == (1, 0)
+
+
+def test_functions_that_share_their_code_keep_their_own_types(define):
+    def reader(kind):
+        def read() -> kind:
+            return kind("1")
+
+        return read
+
+    flow = define(lambda: [repr(workflow.step(kind.__name__, reader(kind))) for kind in (Decimal, str)])
+    result = flow.enqueue()
+    run_due()
+    assert value(result) == ["Decimal('1')", "'1'"]
+
+
 def test_a_wait_inside_each_keeps_the_place(define, groups):
     @define
     def flow():

@@ -151,6 +151,33 @@ def test_the_async_forms(define):
         run_due()
 
 
+@pytest.mark.parametrize("order", [list, reversed])
+@pytest.mark.parametrize(
+    "wait",
+    [
+        lambda: workflow.asleep("wait", "1h"),
+        lambda: workflow.await_event("wait", "1h"),
+        lambda: workflow.arun("wait", declared.adouble, 1),
+        lambda: workflow.astep("outer", workflow.asleep, "wait", "1h"),
+    ],
+)
+def test_a_wait_does_not_lose_a_step_that_runs_beside_it(define, wait, order):
+    async def charge():
+        declared.note("charge")
+        await asyncio.sleep(0.05)
+
+    @define
+    async def flow():
+        await asyncio.gather(*order([workflow.astep("charge", charge), wait()]))
+
+    result = flow.enqueue()
+    run_due()
+    send_event(result.id, "wait")
+    advance("1h")
+    run_due()
+    assert (value(result), declared.calls) == (None, ["charge"])
+
+
 def test_bad_events_are_refused(django_assert_num_queries):
     result = patient.enqueue()
     with django_assert_num_queries(0):

@@ -101,6 +101,14 @@ _CANCEL = Transition(
 
 _ONE = {"discard": _DISCARD, "cancel": _CANCEL}
 _MANY = {"discard": replace(_PURGE, action="discard"), "purge": _PURGE}
+#: What leads on to descendants. A discard removes the jobs' steps, so its own statement must read them.
+_FOUND = {
+    "cancel": "ARRAY(SELECT id FROM changed)",
+    "requeue": descendants.PARENTS,
+    "discard": """ARRAY(
+        SELECT gather_id FROM plaxqueue_step
+        WHERE job_id = ANY(ARRAY(SELECT id FROM changed)) AND part = 'step' AND size > 0)""",
+}
 
 REPLAY_ARCHIVED = new_jobs.insert(
     {name: name for name in ("body", "meta", "task", "tenant", "priority", "max_attempts")}
@@ -130,20 +138,7 @@ def one(address: Address, action: OperatorAction, id: int, statuses: tuple[str, 
     if action == "requeue":
         return _with_retries(address.using, lambda: _requeue(address, picked, 1, **options))
 
-    def end() -> tuple[Step, list[tuple[Address, list[int]]]]:
-        # A discard removes the job's steps, and they are what leads to its children.
-        own = descendants.gathers(address.using, id) if action == "discard" else None
-        step, ids = _apply(address, action, _ONE[action], picked, 1)
-        if not step.changed:
-            return step, []
-        own = descendants.gathers(address.using, id) if own is None else own
-        return step, [(address, ids), *_cancel_descendants(address.using, own)]
-
-    step, cancelled = _with_retries(address.using, end)
-    for queue, ids in cancelled:
-        for start in range(0, len(ids), MAX_BATCH):
-            announce(queue, dict.fromkeys(ids[start : start + MAX_BATCH]))
-    return step
+    return _end(address, action, _ONE[action], picked, 1)
 
 
 def batch(
@@ -165,7 +160,28 @@ def batch(
         return _with_retries(address.using, lambda: _requeue(address, picked, limit, **options))
     removable = descendants.NOT_NEEDED + (" OR status = 'dead'" if action == "discard" else "")
     picked = picked.filter(RawSQL(f"({removable}) IS TRUE", (), BooleanField()))
+    if action == "discard":
+        return _end(address, action, _MANY[action], picked, limit)
     return _with_retries(address.using, lambda: _apply(address, action, _MANY[action], picked, limit)[0])
+
+
+def _end(
+    address: Address, action: OperatorAction, change: Transition, picked: "JobQuerySet", limit: int
+) -> Step:
+    """Cancel one job or discard some, and cancel their unfinished descendants."""
+
+    def end() -> tuple[Step, list[tuple[Address, list[int]]]]:
+        step, found = _apply(address, action, change, picked, limit)
+        if action == "discard":
+            return step, _cancel_descendants(address.using, found)
+        own = [gather for id in found for gather in descendants.gathers(address.using, id)]
+        return step, [(address, found), *_cancel_descendants(address.using, own)]
+
+    step, cancelled = _with_retries(address.using, end)
+    for queue, ids in cancelled:
+        for start in range(0, len(ids), MAX_BATCH):
+            announce(queue, dict.fromkeys(ids[start : start + MAX_BATCH]))
+    return step
 
 
 def _requeue(
@@ -224,13 +240,13 @@ def _apply(
     limit: int,
     body: str | None = None,
     spread: float = 0.0,
-) -> tuple[Step, list[int]]:
-    """Beside the step it returns ids: of the jobs that it cancelled, or of the parents that it requeued."""
+) -> tuple[Step, list[Any]]:
+    """Beside the step it returns what _FOUND has for the action."""
     more = revoked.COPIED if action == "cancel" else ("status",)
     rows = compiled(picked.values("id", "dedupe_key", "completed_at", *more, place=RawSQL("ctid", ())))
     pick = f"""picked AS MATERIALIZED (
         SELECT * FROM ({rows} LIMIT (SELECT {limit})) AS picked WHERE {SHARE_LOCK} LIMIT {limit})"""
-    ids = {"cancel": "ARRAY(SELECT id FROM changed)", "requeue": descendants.PARENTS}.get(action, "NULL")
+    ids = _FOUND.get(action, "NULL")
     sql = replace(change, before=(pick,), action=change.action if body is None else "mend").select(f"""
         SELECT (SELECT count(*) FROM changed), (SELECT count(*) FROM picked), {ids}, completed_at, id
         FROM (SELECT) AS one LEFT JOIN (SELECT * FROM picked OFFSET {limit - 1}) AS last ON true""")

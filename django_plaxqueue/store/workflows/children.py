@@ -19,7 +19,7 @@ PAGE = 1000
 
 _MY = "job_id = %(id)s::bigint AND name = %(name)s::text AND part"
 #: What the worker stores in place of a result that is too large.
-_NOT_STORED = """starts_with(result::text, '{"not_stored":')"""
+_NOT_STORED = """starts_with(result::text, '{"not_stored":"')"""
 
 # An entry is [task, result], or an object for a failure. A full join cannot be planned as a nested loop.
 COLLECT = f"""
