@@ -81,6 +81,9 @@ class Action(Screen):
         """One step, in a transaction. `data` is the form's. A long action counts `done` in the plan."""
         raise NotImplementedError
 
+    def form(self, *args: Any, **kwargs: Any) -> forms.Form:
+        return self.Form(*args, **kwargs)
+
     def has_changed(self, plan: Plan) -> bool:
         """Whether the page that was confirmed is out of date. It is asked in the first step's transaction."""
         return bool(json.loads(json.dumps(self.ask().plan)) != plan)
@@ -103,7 +106,7 @@ class Action(Screen):
 
     def get(self, request: HttpRequest) -> HttpResponseBase:
         question = self.ask()
-        return self.confirm(question, self.Form(initial=question.initial), question.plan)
+        return self.confirm(question, self.form(initial=question.initial), question.plan)
 
     def post(self, request: HttpRequest) -> HttpResponseBase:
         signed = request.POST.get("plan", "")
@@ -112,7 +115,7 @@ class Action(Screen):
         except signing.BadSignature:
             messages.warning(request, gettext("Nothing was changed. Please confirm it on this page."))
             return self.get(request)
-        form, end = self.Form(request.POST), time.monotonic() + SECONDS
+        form, end = self.form(request.POST), time.monotonic() + SECONDS
         form.full_clean()
         try:
             while (response := self._step(id, plan, form)) is None:
@@ -153,8 +156,9 @@ class Action(Screen):
             if form.errors:
                 return self.ask_again(form, plan)
             plan.update(state.get("progress", {}))
+            before = dict(plan)
             result = self.run(plan, **form.cleaned_data)
-            if result is None:
+            if result is None or plan != before:
                 state["progress"] = plan
             if result is None or isinstance(result, HttpResponseBase):
                 return result

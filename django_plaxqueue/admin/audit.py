@@ -34,7 +34,8 @@ class AuditLog(Screen, section=models.AuditEntry):
             where &= audit.in_scope(scope)
         if queue:
             where &= Q(queue__iexact=queue) | Q(action="export", detail__queue=queue)
-        scan = None if any(indexed for _condition, indexed in filters) else self.window
+        window = audit.HISTORY_WINDOW if job else self.window
+        scan = None if any(indexed for _condition, indexed in filters) else window
         after = self.param("after") or history.before_id
         page = entries.page(scope.using, where, PAGE, after, since=history.since, scan=scan)
         rows = [(entry, self._place(entry, names)) for entry in page]

@@ -62,6 +62,11 @@ class PrimitiveAction(Action):
     def name(self) -> str:
         return full_name(self.primitive)
 
+    @property
+    def subject(self) -> str:
+        """Its name within a sentence, for the screens that a site with one primitive uses too."""
+        return self.name if self.several_primitives else gettext("all queues")
+
 
 class Pause(PrimitiveAction, section=models.Primitive, name="pause"):
     permission, label, destructive = "pause_primitive", _("Pause"), True
@@ -89,12 +94,16 @@ class Resume(PrimitiveAction, section=models.Primitive, name="resume"):
 
     def ask(self) -> Question:
         if not self.primitive.paused:
-            return Question(gettext("Nothing to resume"), gettext("%s is not paused.") % self.name, plan=None)
-        return Question(gettext("Resume %s?") % self.name, gettext("Jobs are accepted and delivered again."))
+            return Question(
+                gettext("Nothing to resume"), gettext("There is no pause on %s.") % self.subject, plan=None
+            )
+        return Question(
+            gettext("Resume %s?") % self.subject, gettext("Jobs are accepted and delivered again.")
+        )
 
     def run(self, plan: Plan, **data: Any) -> Result:
         self.primitive.resume()
-        return gettext("Resumed %s.") % self.name
+        return gettext("Resumed %s.") % self.subject
 
 
 class Fork(PrimitiveAction, section=models.Primitive, name="fork"):

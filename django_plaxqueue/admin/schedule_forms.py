@@ -69,7 +69,7 @@ class ScheduleForm(forms.Form):
     every = DurationField(label=_("Or an interval"), help_text=_("Such as 15m."), required=False)
     queue = QueueField(
         label=_("Queue"),
-        help_text=_("A name, or group/primitive/name. For a task, empty is its own."),
+        help_text=_("For a task, empty is its own."),
         required=False,
     )
     body = _json(_("Body, as JSON"), rows=3)
@@ -112,6 +112,13 @@ class SaveSchedule(Action):
     template = "schedule_form"
     errors_at = {NotFound: "queue"}
 
+    def form(self, *args: Any, **kwargs: Any) -> forms.Form:
+        form = super().form(*args, **kwargs)
+        if self.several_primitives:
+            queue = form.fields["queue"]
+            queue.help_text = f"{gettext('A name, or group/primitive/name.')} {queue.help_text}"
+        return form
+
     def has_changed(self, plan: Plan) -> bool:
         return False
 
@@ -121,7 +128,7 @@ class SaveSchedule(Action):
         if using != self.scope.using:
             raise InvalidArgument(gettext("That task's jobs go to database %s.") % using)
         if (shown := self.plan_for(definition)) != plan:
-            return self.confirm(self.ask(), self.Form(self.request.POST), shown)
+            return self.confirm(self.ask(), self.form(self.request.POST), shown)
         saved_schedules.save(declaration)
         return gettext("Saved %s.") % name
 

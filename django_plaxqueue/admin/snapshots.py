@@ -42,7 +42,7 @@ class Take(PrimitiveAction, section=models.Snapshot, name="create"):
     def ask(self) -> Question:
         text = gettext("It records every job of every queue at one instant. Workers carry on meanwhile.")
         question = Question(
-            gettext("Take a snapshot of %s?") % self.name, text, plan={"id": str(self.primitive.id)}
+            gettext("Take a snapshot of %s?") % self.subject, text, plan={"id": str(self.primitive.id)}
         )
         if self.several_primitives and not self.param("id") and self.permitted("primitive_changelist"):
             question.instead = (
@@ -89,12 +89,11 @@ class Restore(SnapshotAction, section=models.Snapshot, name="restore"):
             (gettext("Jobs that will get their earlier body back"), preview.rewritten),
             (gettext("Jobs in the snapshot"), preview.restored),
         ]
-        busy = gettext(
-            "The primitive is not paused, so these numbers can change. If they do, you are asked again."
-        )
+        busy = gettext("Work is not paused, so these numbers can change. If they do, you are asked again.")
         return Question(
-            gettext("Restore %(primitive)s to %(name)s?") % {"primitive": self.name, "name": self.snapshot},
-            gettext("All of its jobs are replaced. A job that is running now cannot be settled afterwards."),
+            gettext("Restore %(primitive)s to %(name)s?")
+            % {"primitive": self.subject, "name": self.snapshot},
+            gettext("All jobs there are replaced. A job that is running now cannot be settled afterwards."),
             "" if self.primitive.paused else busy,
             counts,
             plan={"counts": [count for _label, count in counts]},
@@ -111,7 +110,7 @@ class Delete(SnapshotAction, section=models.Snapshot, name="remove"):
     permission, label = "delete_snapshot", _("Delete")
 
     def ask(self) -> Question:
-        text = gettext("The jobs that %s has now are not touched.") % self.name
+        text = gettext("The jobs that are in %s now are not touched.") % self.subject
         return Question(gettext("Delete snapshot %s?") % self.snapshot, text)
 
     def run(self, plan: Plan, **data: Any) -> Result:

@@ -13,6 +13,7 @@ from django_plaxqueue.admin.primitives import PrimitiveAction
 from django_plaxqueue.admin.screen import Screen
 from django_plaxqueue.client.primitive import get_primitive
 from django_plaxqueue.errors import NotFound
+from django_plaxqueue.store.queries import scopes
 from django_plaxqueue.values.scalars import DEFAULT_NAME
 
 
@@ -35,14 +36,20 @@ class Subscribe(Action, section=models.Subscription, name="create"):
         primitive = NameField(label=_("Primitive"))
         queue = NameField(label=_("Queue"))
 
+    def form(self, *args: Any, **kwargs: Any) -> forms.Form:
+        form = super().form(*args, **kwargs)
+        if not self.several_primitives:
+            del form.fields["group"], form.fields["primitive"]
+        return form
+
     def ask(self) -> Question:
-        text = gettext("From now on it gets a copy of what any group publishes to the topic.")
+        text = gettext("From now on it gets a copy of whatever is published to the topic.")
         return Question(
             self.label, text, initial={"group": DEFAULT_NAME, "primitive": DEFAULT_NAME} | self.narrowing
         )
 
     def run(self, plan: Plan, **data: Any) -> Result:
-        primitive = get_primitive(data["primitive"], group=data["group"], using=self.scope.using)
+        primitive = get_primitive(data.get("primitive"), group=data.get("group"), using=self.scope.using)
         if not primitive.topics.subscribe(data["topic"], data["queue"]):
             return Outcome(gettext("%(queue)s was subscribed to %(topic)s already.") % data, ok=False)
         return gettext("%(queue)s is subscribed to %(topic)s.") % data
@@ -52,7 +59,8 @@ class Unsubscribe(PrimitiveAction, section=models.Subscription, name="remove"):
     permission, label, destructive = "delete_subscription", _("Unsubscribe"), True
 
     def ask(self) -> Question:
-        names = {"queue": f"{self.name}/{self.param('name')}", "topic": self.param("topic")}
+        queue = scopes.label(self.primitive.id, self.name, self.param("name") or "")
+        names = {"queue": queue, "topic": self.param("topic")}
         title = gettext("Unsubscribe %(queue)s from %(topic)s?") % names
         return Question(title, gettext("The queue keeps the jobs that it has."))
 

@@ -51,10 +51,10 @@ class Bulk:
                 if not (after := step.next):
                     break
 
-    def export(self) -> Iterator[str]:
-        """Audit the export now, and give its lines in chunks."""
+    def export(self, *, audited: bool = False) -> Iterator[str]:
+        """Audit the export now, unless it has been, and give its lines in chunks."""
         counted = self.count()
-        for each in counted:
+        for each in [] if audited else counted:
             address = Address(self.match.scope.using, each.queue.primitive_id)
             primitives.record(address, "export", queue=each.queue.queue, count=each.jobs)
         queues = sorted((each.queue for each in counted), key=str)

@@ -17,8 +17,10 @@ from django_plaxqueue.client.stats import scope_of, survey
 from django_plaxqueue.client.workers import WorkerInfo, list_workers
 from django_plaxqueue.store.jobs import limits
 from django_plaxqueue.store.queries import metrics, rollups, scopes, tasks
+from django_plaxqueue.store.queries.binding import binding_limits
 from django_plaxqueue.store.queries.metrics import QueueSummary
 from django_plaxqueue.store.queries.scopes import Scope
+from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import scalars, tracebacks
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 
@@ -67,7 +69,7 @@ def problems(
 def problems_in(scope: Scope, queues: Sequence[QueueSummary]) -> list[Problem]:
     """The same, for a caller that has surveyed the queues already."""
     workers = list_workers(scope.using)
-    found = [problem for queue in queues for problem in _of_queue(queue, workers)]
+    found = [problem for queue in queues for problem in _of_queue(scope.using, queue, workers)]
     found += _failing(scope)
     found += _unknown_tasks(scope.using, [queue for queue in queues if queue.unknown_since])
     found += stalled(_serving(scope, [worker for worker in workers if worker.alive]))
@@ -82,7 +84,7 @@ def problems_in(scope: Scope, queues: Sequence[QueueSummary]) -> list[Problem]:
     return sorted(found, key=lambda problem: KINDS.index(problem.kind))
 
 
-def _of_queue(queue: QueueSummary, workers: list[WorkerInfo]) -> Iterator[Problem]:
+def _of_queue(using: str, queue: QueueSummary, workers: list[WorkerInfo]) -> Iterator[Problem]:
     def problem(kind: str, message: str, since: datetime | None = None, **more: object) -> Problem:
         return Problem(kind, message % {"queue": queue, **more}, *queue.key, since)
 
@@ -96,7 +98,7 @@ def _of_queue(queue: QueueSummary, workers: list[WorkerInfo]) -> Iterator[Proble
         elif _falls_behind(queue, queue.now - queue.due_since):
             message = _("Queue %(queue)s is behind: its oldest job has waited %(wait)s.%(limits)s")
             wait = timesince(queue.due_since, queue.now)
-            yield problem("backlog", message, queue.due_since, wait=wait, limits=_limits(queue))
+            yield problem("backlog", message, queue.due_since, wait=wait, limits=_limits(using, queue))
     if queue.lost >= LOST_LEASES:
         message = _("Leases keep expiring in %(queue)s: %(count)s attempts ended in a crash or in silence.")
         yield problem("leases", message, queue.lost_since, count=queue.lost)
@@ -121,13 +123,15 @@ def _unserved_since(queue: QueueSummary, workers: list[WorkerInfo]) -> datetime 
     return min(unserved, default=None)
 
 
-def _limits(queue: QueueSummary) -> str:
-    in_force, text = limits.effective(queue.queue, json.loads(queue.limits or "{}")), ""
-    if in_force["rate"]:
-        text += " " + _("Its rate limit lets only %(rate)s through.") % in_force
-    if in_force["max_in_flight"]:
-        text += " " + _("Its limit lets only %(max_in_flight)s run at once.") % in_force
-    return text
+def _limits(using: str, queue: QueueSummary) -> str:
+    if not any(limits.effective(queue.queue, json.loads(queue.limits or "{}")).values()):
+        return ""
+    causes = {
+        "rate": _("Its rate limit lets only %(rate)s through."),
+        "max_in_flight": _("Its limit lets only %(max_in_flight)s run at once."),
+    }
+    binding = binding_limits(Address(using, *queue.key))
+    return "".join(f" {causes[name] % binding}" for name in binding)
 
 
 def _failing(scope: Scope) -> Iterator[Problem]:

@@ -179,6 +179,18 @@ def test_a_double_click_a_reload_and_back_repeat_no_action_without_javascript(op
         assert 0 < len(actions) == len(set(actions)), (name, actions)
 
 
+def test_a_double_click_on_export_gives_the_whole_file_and_one_audit_entry(open_browser):
+    page = open_browser(java_script_enabled=False)
+    kill(count=3)
+    page.goto(url("deadletter_export"))
+    button = page.get_by_role("button", name="Export")
+    for click in (lambda: button.dblclick(delay=5), button.click):
+        with page.expect_download() as download:
+            click()
+        assert len(download.value.path().read_text().splitlines()) == 3
+    assert models.AuditEntry.objects.filter(action="export").count() == 1
+
+
 def test_a_double_click_still_shows_the_secret_and_a_reload_makes_no_second_token(page):
     page.goto(url("token_create"))
     page.get_by_label("Name").fill("ci")

@@ -4,7 +4,7 @@ import pytest
 from django.contrib.auth.models import Permission
 from django.db import connection
 
-from django_plaxqueue import create_primitive, get_primitive, get_queue, models
+from django_plaxqueue import create_primitive, get_primitive, get_queue, models, send_event
 from django_plaxqueue.admin import screen
 from django_plaxqueue.admin.screen import SCREENS
 from django_plaxqueue.admin.sections import SECTIONS
@@ -57,6 +57,24 @@ def test_a_jobs_history_goes_through_a_restore_and_a_fork(operator):
     [copy] = get_primitive().fork("copy").fork("again").queue("emails").jobs()
     emails.cancel(id)
     assert entries(operator, job=copy.id) == [*earlier, "fork", "fork"]
+
+
+def test_a_jobs_whole_history_is_on_one_page_of_a_busy_log(operator, monkeypatch):
+    monkeypatch.setattr(screen, "WINDOWS", (5, 5))
+    id = emails.send(1).id
+    for change in (emails.receive, lambda: emails.cancel(id), lambda: emails.requeue(id)):
+        noise(20)
+        a_minute_passes()
+        change()
+    a_minute_passes()
+    noise(20)
+    send_event(id, "go")  # This leaves the job's own row as it is.
+    history = ["send", "receive", "cancel", "requeue", "send_event"]
+    assert entries(operator, job=id) == history
+    assert operator.open("auditentry_changelist", job=id).context["after"] is None
+    emails.discard(id)
+    noise(20)
+    assert entries(operator, job=id) == [*history, "discard"]
 
 
 def test_a_groups_log_has_its_tokens_and_its_deleted_primitives(operator):

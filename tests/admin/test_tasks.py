@@ -44,7 +44,8 @@ def test_one_failing_task_is_named_among_many_that_succeed(operator):
 
     page = operator.open("taskstats_changelist")
     assert [(each.runs, each.failures) for each in page.context["page"]] == [(3, 3), (40, 0)]
-    jobs = {"queue": "default", "q": charge.module_path}
+    finish("default", "ack", task=f"{charge.module_path}_later")
+    jobs = {"queue": "default", "q": f'"{charge.module_path}"'}
     assert url("job_changelist", **jobs) in links(page)
     assert sorted(operator.listed(**jobs)) == list(map(int, ids))
 

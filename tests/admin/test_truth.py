@@ -6,7 +6,7 @@ import pytest
 from django.db import ProgrammingError, connection, transaction
 from django.utils import timezone
 
-from django_plaxqueue import Message, create_primitive, get_queue, models
+from django_plaxqueue import Message, create_primitive, get_primitive, get_queue, models
 from django_plaxqueue.client.health import problems
 from django_plaxqueue.client.saved_schedules import save_schedule
 from django_plaxqueue.client.schedules import run_schedule
@@ -41,13 +41,22 @@ def test_what_does_not_exist_is_not_shown_as_healthy(operator):
     assert "There is no queue nope." in operator.read("overview_queue", queue="nope")
 
 
-def test_a_backlog_names_its_limits():
+@pytest.mark.parametrize(
+    ("rate", "max_in_flight", "cause"),
+    [
+        ("2/1m", 5, " Its rate limit lets only 2/1m through."),
+        ("10/1m", 2, " Its limit lets only 2 run at once."),
+        ("10/1m", 5, ""),
+    ],
+)
+def test_a_backlog_names_only_a_limit_that_binds(rate, max_in_flight, cause):
     add_worker()
-    emails.send(1)
-    emails.configure(rate="10/1m")
+    emails.configure(rate=rate, max_in_flight=max_in_flight)
+    emails.send_batch(Message(n) for n in range(3))
+    assert len(emails.receive(max=2)) == 2
     age(models.Job, 10, "run_at")
     [problem] = problems()
-    assert problem.message.endswith("minutes. Its rate limit lets only 10/1m through.")
+    assert problem.message.endswith(f"minutes.{cause}")
 
 
 def test_a_queue_has_had_no_worker_only_since_its_last_one_fell_silent():
@@ -183,6 +192,30 @@ def test_primitives_are_not_mentioned_until_there_is_a_second(operator):
     assert not any(shown())
     create_primitive("second")
     assert all(shown())
+
+
+def test_nor_are_they_in_snapshots_or_in_any_form_about_jobs(operator):
+    def mentions():
+        return [name for name in screens if re.search("primitive|default/", read(name), re.I)]
+
+    def read(name):
+        return operator.read(name, **screens[name]).rpartition("Audit log")[2]
+
+    primitive = get_primitive()
+    primitive.snapshot("before")
+    snapshot = {"id": primitive.id, "name": "before"}
+    screens = {name: {} for name in ("snapshot_changelist", "snapshot_create", "schedule_create")}
+    screens |= {"snapshot_restore": snapshot, "snapshot_remove": snapshot, "subscription_create": {}}
+    screens["subscription_remove"] = {"id": primitive.id, "topic": "news", "name": "emails"}
+    assert mentions() == []
+    operator.do("subscription_create", {"topic": "news", "queue": "emails"})
+    assert models.Subscription.objects.get().primitive_id == primitive.id
+    primitive.pause()
+    screens["primitive_resume"] = {"id": primitive.id}
+    assert "Resume all queues?" in operator.read("primitive_resume", id=primitive.id)
+    create_primitive("second")
+    del screens["subscription_remove"]  # A queue of the default primitive keeps its short name.
+    assert mentions() == list(screens)
 
 
 def test_a_chart_gives_the_date_and_the_time_zone(operator, settings):

@@ -16,6 +16,8 @@ SLACK = timedelta(seconds=1)
 #: How many of the newest entries, and of the operators', give the names to pick from.
 SAMPLED = 2000
 MOST_FORKS = 10
+#: How many entries a page of one job's history looks through. An index of them would slow every job down.
+HISTORY_WINDOW = 5_000_000
 
 
 class History(NamedTuple):
@@ -69,10 +71,13 @@ def history(using: str, id: int) -> History:
     if not (job := _stored(using, id)):
         return History(listing_job(id))
     where, replaced = _own_and_inherited(using, id, job, MOST_FORKS)
-    # A restore puts back an earlier updated_at, and a fork copies one.
-    last = max([job["changed_at"], *replaced]) + SLACK
-    later = log(using).filter(at__gt=last).order_by("at").values_list("id", flat=True).first()
-    return History(where, job["created_at"] - SLACK, later)
+    events = table(models.Step, using).filter(job_id=id, part="event").values_list("started_at", flat=True)
+    # A restore puts back an earlier updated_at, a fork copies one, and an event leaves it as it is.
+    since, last = job["created_at"] - SLACK, max([job["changed_at"], *replaced, *events]) + SLACK
+    by_time = log(using).order_by("at").values_list("id", flat=True)
+    # The log is read by id, so that needs bounds too. Ids are only roughly in the order of time.
+    first = min(by_time.filter(at__gte=since)[:SAMPLED], default=0)
+    return History(where & Q(id__gte=first), since, by_time.filter(at__gt=last).first())
 
 
 def _own_and_inherited(using: str, id: int, job: dict[str, Any], depth: int) -> tuple[Q, list[datetime]]:

@@ -1,4 +1,4 @@
-"""Finding jobs by id, by key or by part of a task's name."""
+"""Finding jobs by id, by key or by part of a task's name, or by its whole name in double quotes."""
 
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.jobs import read
@@ -27,7 +27,7 @@ SEARCH = f"""
     ), seen AS MATERIALIZED (
         SELECT id, (
             %(text)s::text IN (idempotency_key, dedupe_key, concurrency_key)
-            OR strpos(lower(task), lower(%(text)s::text)) > 0
+            OR strpos(lower(task), lower(%(text)s::text)) > 0 OR '"' || task || '"' = %(text)s::text
         ) AND {_MATCHES} AS hit
         FROM plaxqueue_job WHERE id < %(before)s::bigint ORDER BY id DESC LIMIT %(window)s
     )

@@ -1,0 +1,27 @@
+"""Which of a queue's limits hold its jobs back."""
+
+from typing import Any
+
+from django_plaxqueue.store.db.database import execute
+from django_plaxqueue.store.jobs import limits
+from django_plaxqueue.store.jobs.allowance import Allowance
+from django_plaxqueue.store.statements import Address
+from django_plaxqueue.values.limits import parse_rate
+
+#: A limit binds from this share of it on, since what it frees is not taken again at the same instant.
+NEARLY_ALL = 0.8
+
+
+def binding_limits(address: Address) -> dict[str, Any]:
+    """By name, the limits that are used up now, or nearly."""
+    [(now, _, _, stored, deliveries)] = execute(address.using, limits.READ, address.params())
+    in_force, binding = limits.effective(address.queue, stored), {}
+    if rate := in_force["rate"]:
+        delivered = sum(count for _, count in Allowance(in_force, now, 0, deliveries).deliveries)
+        if delivered >= parse_rate(rate)[0] * NEARLY_ALL:
+            binding["rate"] = rate
+    if most := in_force["max_in_flight"]:
+        [(running,)] = execute(address.using, limits.IN_FLIGHT, address.params(limit=most))
+        if running >= most * NEARLY_ALL:
+            binding["max_in_flight"] = most
+    return binding
