@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
-from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.jobs.waking import COUNTED
+from django_plaxqueue.store.queries.scopes import read_by_index
 from django_plaxqueue.store.workflows.steps import Kind
 from django_plaxqueue.values.records import Record
 from django_plaxqueue.values.scalars import site_time
@@ -88,7 +88,7 @@ _PARENT = """
 def of_job(using: str, job: Record) -> Timeline | None:
     """None for a job that has no steps, no events and no parent."""
     params = {"id": job.id, "steps": STEPS}
-    steps, events, parents = (execute(using, sql, params) for sql in (_STEPS, _EVENTS, _PARENT))
+    steps, events, parents = (read_by_index(using, sql, params) for sql in (_STEPS, _EVENTS, _PARENT))
     if not (steps or events or parents):
         return None
     return Timeline(
