@@ -206,6 +206,9 @@ def test_no_page_reads_more_jobs_than_it_shows_or_counts(admin_client, monkeypat
 
     monkeypatch.setattr(screen_module, "CAPS", (100, 100))
     monkeypatch.setattr(screen_module, "WINDOWS", (100, 100))
+    with connection.cursor() as cursor:
+        # The index entries of rows that other tests rolled back would be counted too.
+        cursor.execute("TRUNCATE plaxqueue_job")
     at = scene()
     with connection.cursor() as cursor:
         cursor.execute(

@@ -137,7 +137,15 @@ def test_the_life_of_a_primitive(connect):
     assert ok(http.post(f"{at}/snapshots", json={"name": "one"}))["job_count"] == 1
     inbox.send(2)
     assert ok(http.post(f"{at}/fork", json={"name": "copy"}))["group"] == "acme"
-    assert ok(http.get(f"{at}/snapshots/one/preview")) == {"restored": 1, "dropped": 1, "rerun": 0}
+    preview = {
+        "restored": 1,
+        "dropped": 1,
+        "dropped_unfinished": 1,
+        "rerun": 0,
+        "reverted": 0,
+        "rewritten": 0,
+    }
+    assert ok(http.get(f"{at}/snapshots/one/preview")) == preview
     assert ok(http.post(f"{at}/snapshots/one/restore")) == {"count": 1}
     assert ok(http.get(f"{at}/count"))["visible"] == 1
     assert [(q["queue"], q["ready"]) for q in ok(http.get("primitives/copy/queues"))["data"]] == [

@@ -28,19 +28,27 @@ def plans_of_a_worker(db):
     sql("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off")
 
 
-def counted(task):
-    task.enqueue()
-    with statements() as seen:
-        run_due("default")
-    return len(seen)
-
-
 def test_a_step_is_one_statement_and_children_are_one_for_each_chunk(define):
+    def counted(code):
+        """Only the function's own statements: a drain adds some as time passes."""
+        runs = []
+
+        @define
+        def flow():
+            with statements() as seen:
+                runs.append(seen)
+                code()
+
+        flow.enqueue()
+        run_due("default")
+        [seen] = runs
+        return len(seen)
+
     def steps(count):
-        return counted(define(lambda: [workflow.step(n, int) for n in range(count)]))
+        return counted(lambda: [workflow.step(n, int) for n in range(count)])
 
     def children(count):
-        return counted(define(lambda: workflow.gather("all", (call(later, n) for n in range(count)))))
+        return counted(lambda: workflow.gather("all", (call(later, n) for n in range(count))))
 
     steps(1)
     assert steps(21) - steps(1) == 20
