@@ -5,7 +5,7 @@ import os
 from time import monotonic
 
 from django_plaxqueue.values.scalars import MAX_BATCH
-from django_plaxqueue.worker import child, recovery, reporting, sessions
+from django_plaxqueue.worker import child, programs, recovery, reporting, sessions
 from django_plaxqueue.worker.launch import kill_tree
 from django_plaxqueue.worker.options import Options
 from django_plaxqueue.worker.renewal import Renewal
@@ -28,7 +28,7 @@ class ChildProcess:
         self.renewal = Renewal(options.using, self.shared)
         memory = self.shared.descriptor
         try:
-            self.process, self._channel = options.launcher.start(
+            self.process, self._channel = programs.labelled(options.launcher, self._label).start(
                 child.main, options, name, self._label, memory, descriptors=[memory]
             )
         finally:
@@ -91,6 +91,8 @@ class ChildProcess:
     def recover(self) -> None:
         """Give it a thread of its own: it may wait for the locks of the child's last statements."""
         self._channel.close()
+        if any(entry.state in RUNNING for entry in self.shared.entries()):
+            programs.kill_labelled(self._label)
         death = recovery.Death(self.process.returncode, self.killed_at, self._killed_for_a_job)
         recovery.recover(self._routes, self._name, self._label, self.shared, death)
         self.recovered = True

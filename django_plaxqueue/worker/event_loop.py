@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import signal
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -92,18 +93,23 @@ class EventLoop:
         self._dispatch(self._runs.pop(task))
 
     async def _work(self, first: Run, context: Context) -> None:
-        """A task for each job would cost more than a quick job. So reuse it until one waits or changes it."""
+        """A task for each job would cost more than a quick job, so the task is reused.
+
+        That ends with a job that waits, changes a context variable, or keeps a reference to the task,
+        through which it could cancel a later job.
+        """
         task, on_loop = asyncio.current_task(), State.ON_LOOP
         assert task is not None
         run: Run | None = first
         waited: list[bool] = []
         self._loop.call_soon(waited.append, True)
-        yield_at = monotonic() + YIELD_EVERY
+        yield_at, references = monotonic() + YIELD_EVERY, sys.getrefcount(task)
         while run and run[0].runs_on is on_loop:
             started = monotonic()
             await self._executor.run_async(run, self._stop_calls)
             run = self._runs[task] = self._finish(run, started)
-            if waited or context != self._context or task.cancelling() or started > yield_at:
+            touched = context != self._context or task.cancelling() or sys.getrefcount(task) > references
+            if waited or touched or started > yield_at:
                 break
 
     async def _stop_calls(self, job: RunningJob) -> None:

@@ -120,9 +120,9 @@ def test_an_async_job_that_runs_isolated_is_cancelled_too(fleet, journal):
 
 def test_a_handler_that_cancels_its_own_task_runs_once_and_cancels_no_later_job(fleet, journal):
     steps = [[], ["cancel_every_task"], [["cancel_own_task_later", 0.1]], [["asleep", 0.3]]]
-    ids = [send("async", *each, max_attempts=1) for each in steps]
+    ids = [send("async", *each) for each in steps]
 
-    fleet.burst("--concurrency", 1)
+    fleet.burst("--concurrency", 1, patch={"django_plaxqueue.worker.backlog.QUICK": 1})
 
     assert states(*ids) == {("done", 1): 4}
     assert [entry.id for entry in journal.find("start")] == ids

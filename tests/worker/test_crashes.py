@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 
+import psutil
 import pytest
 
 from django_plaxqueue.models import Job
@@ -219,6 +220,22 @@ def test_an_isolated_job_ends_with_its_worker(fleet, journal):
     os.kill(detached, signal.SIGKILL)
     wait_gone(program.pid)
     wait_gone(program.program)
+
+
+def test_the_programs_of_a_crashed_process_end_unless_they_left_its_group(fleet, journal):
+    send("sync", "start_programs", "wait")
+    fleet.start()
+    crashing = journal.wait_for("waiting").pid
+    program, detached = (psutil.Process(entry.program) for entry in journal.find("program"))
+    sql("UPDATE plaxqueue_job SET body = '[]'")
+
+    os.kill(crashing, signal.SIGKILL)
+
+    journal.wait_for("end")
+    survived = detached.status() != psutil.STATUS_ZOMBIE
+    detached.kill()
+    wait_gone(program.pid)
+    assert survived
 
 
 def test_a_killed_process_leaves_a_lock_behind_and_other_leases_are_still_renewed(fleet, journal):

@@ -212,8 +212,7 @@ class Steps:
         for task in asyncio.all_tasks():
             task.cancel()
 
-    async def cancel_own_task_later(self, seconds):
-        await asyncio.sleep(0)
+    def cancel_own_task_later(self, seconds):
         asyncio.get_running_loop().call_later(seconds, asyncio.current_task().cancel)
 
     def copy(self):
