@@ -391,6 +391,18 @@ class Migration(migrations.Migration):
             ),
         ),
         AddIndexConcurrently(
+            "job",
+            models.Index(
+                "primitive_id",
+                "queue",
+                models.F("priority") * -1,
+                "run_at",
+                "id",
+                condition=models.Q(parked=True, id__gt=0),
+                name="plaxqueue_job_parked_order",
+            ),
+        ),
+        AddIndexConcurrently(
             "auditentry",
             models.Index(
                 condition=models.Q(

@@ -150,6 +150,17 @@ class Job(JobFields):
                 condition=Q(parked=True),
                 name="plaxqueue_job_parked",
             ),
+            # Parked jobs in the order of jobs("ready"). Every id is above 0. Only that listing says so,
+            # which keeps the planner from choosing this index to find the jobs of one key.
+            models.Index(
+                "primitive_id",
+                "queue",
+                RANK,
+                "run_at",
+                "id",
+                condition=Q(parked=True, id__gt=0),
+                name="plaxqueue_job_parked_order",
+            ),
             models.Index(
                 fields=["primitive_id", "queue", "lease_until"],
                 condition=Q(status="leased"),
