@@ -20,8 +20,12 @@ def describe(error: object) -> dict[str, Any]:
     """An exception or a text as the error fields of an Outcome. It never fails."""
     if isinstance(error, BaseException):
         kind = type(error)
+        try:
+            text = "".join(traceback.format_exception(error)).rstrip()
+        except OSError as trouble:  # Formatting imports modules, and the process may be out of descriptors.
+            text = f"{kind.__qualname__}: its traceback could not be formatted: {trouble.strerror}"
         return {
-            "error": scalars.storable("".join(traceback.format_exception(error)).rstrip()),
+            "error": scalars.storable(text),
             "error_type": scalars.storable(f"{kind.__module__}.{kind.__qualname__}", 200),
             "exception": error,
         }

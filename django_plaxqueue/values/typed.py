@@ -7,6 +7,7 @@ from dataclasses import is_dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 from uuid import UUID
@@ -49,7 +50,11 @@ def signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> i
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 
-        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.STRING)
+        read = partial(inspect.signature, function, follow_wrapped=follow_wrapped)
+        try:
+            return read(annotation_format=Format.FORWARDREF)  # Unlike text, it keeps local names.
+        except Exception:  # One annotation raised as it was evaluated, which must not affect the others.
+            return read(annotation_format=Format.STRING)
     return inspect.signature(function, follow_wrapped=follow_wrapped)
 
 

@@ -36,6 +36,7 @@ async def check() -> None:
 @pytest.mark.slow
 def test_the_calls_keep_their_types(tmp_path):
     pytest.importorskip("django_tasks")
+    pytest.importorskip("mypy")  # `make test` installs it, and `make matrix` does not.
     (program := tmp_path / "program.py").write_text(TYPED)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", program]
     found = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
