@@ -37,6 +37,9 @@ from django_plaxqueue.values.records import Record
 
 NOT_INSTALLED = "PlaxQueueBackend needs its app: add 'django_plaxqueue' to INSTALLED_APPS, and run migrate."
 
+#: json.loads() spends as long again on looking for white space, which stored JSON never has around it.
+_read_json = json.JSONDecoder().raw_decode
+
 
 class PlaxQueueBackend(ConfiguredBackend):
     """Tasks as jobs: an enqueue joins the caller's transaction, and `runqueueworker` runs it."""
@@ -111,7 +114,7 @@ class PlaxQueueBackend(ConfiguredBackend):
             nonlocal same
             if same:
                 body = results.to_body(task, *caller.encode_arguments(args, kwargs))
-                return same | {"body": bodies.encode(body, settings.max_body_bytes)}
+                return same | {"body": bodies.encode(body, settings.max_body_bytes, in_batch=True)}
             message = job_options.apply(_message(task, options, args, kwargs, blocks))
             row = sending.to_row(message) | _fields(task, options)
             # With no key functions and no middleware, the rows differ only in their bodies.
@@ -125,7 +128,7 @@ class PlaxQueueBackend(ConfiguredBackend):
         # Under capture(), or where the key's holder is no task, there is no stored time.
         enqueued_at = scalars.site_time(row["created_at"]) if "created_at" in row else timezone.now()
         result_id = result_ids.join(sent.id, None if sent.duplicate else row["result_secret"])
-        result = results.ready(task, result_id, json.loads(row["body"]), enqueued_at)
+        result = results.ready(task, result_id, _read_json(row["body"])[0], enqueued_at)
         if is_heard and not sent.duplicate:
             signals.task_enqueued.send(type(self), task_result=result)
         return result

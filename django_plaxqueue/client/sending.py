@@ -28,12 +28,12 @@ def encode_meta(meta: dict[str, Any] | None) -> str | None:
     return bodies.encode_meta(meta)
 
 
-def to_row(message: Message, codec: Codec | None = None) -> Row:
+def to_row(message: Message, codec: Codec | None = None, *, in_batch: bool = False) -> Row:
     """Check and encode a message."""
     settings = conf.settings()
     row = messages.options(message)
     body = message.body if codec is None else codec.encode(message.body)
-    row["body"] = bodies.encode(body, settings.max_body_bytes)
+    row["body"] = bodies.encode(body, settings.max_body_bytes, in_batch=in_batch)
     if (message.meta is not None or settings.middleware) and (meta := encode_meta(message.meta)):
         row["meta"] = meta
     return row
@@ -64,7 +64,7 @@ class Sending(QueueBase):
         rows: list[Row] = []
         for message in messages:
             try:
-                rows.append(self.to_row(message))
+                rows.append(self.to_row(message, in_batch=True))
             except PlaxQueueError as error:
                 raise type(error)(f"Entry {len(rows)} of the batch: {error}") from None
         return self.send_rows(rows)
@@ -72,11 +72,11 @@ class Sending(QueueBase):
     asend = twin(send)
     asend_batch = twin(send_batch)
 
-    def to_row(self, message: Message) -> Row:
+    def to_row(self, message: Message, *, in_batch: bool = False) -> Row:
         """Check and encode a message. Internal: tasks and schedules add their own fields to the row."""
         if not isinstance(message, Message):
             raise InvalidArgument(f"Expected a Message, not {type(message).__name__}: pass Message(body).")
-        return to_row(job_options.apply(message), self.codec)
+        return to_row(job_options.apply(message), self.codec, in_batch=in_batch)
 
     def send_rows(self, rows: Sequence[Row]) -> list[Sent]:
         """Internal: every send passes through here."""

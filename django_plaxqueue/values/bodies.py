@@ -1,6 +1,8 @@
 """JSON as it is stored: compact, UTF-8, bounded in size and depth."""
 
 import json
+from collections.abc import Callable
+from functools import cache
 from typing import Any, Protocol
 
 from django_plaxqueue.errors import BodyTooLarge, InvalidArgument
@@ -18,11 +20,13 @@ class Codec(Protocol):
 
 
 _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_EXACT_SCALARS = frozenset({str, int, bool, type(None)})
 
 
-def encode(value: object, limit: int, what: str = "body") -> str:
+def encode(value: object, limit: int, what: str = "body", *, in_batch: bool = False) -> str:
+    """A value `in_batch` gets the same text sooner, at the price of importing msgspec."""
     try:
-        text = _dumps(value)
+        text = _batch_dumps()(value) if in_batch else _dumps(value)
         size = len(text) if text.isascii() else len(text.encode())
     except RecursionError:
         raise _too_deep(what) from None
@@ -63,6 +67,41 @@ def decode(text: str, what: str = "body") -> Any:
         raise _too_deep(what) from None
     except ValueError as error:
         raise InvalidArgument(f"The {what} is not valid JSON: {error}.") from None
+
+
+@cache
+def _batch_dumps() -> Callable[[object], str]:
+    import msgspec  # Only now: a process that sends no batches saves 2 MB.
+
+    to_bytes = msgspec.json.Encoder().encode
+
+    def dumps(value: object) -> str:
+        try:
+            if _is_plain(value):
+                return to_bytes(value).decode()
+        except (RecursionError, ValueError):
+            pass  # json says what is wrong.
+        return _dumps(value)
+
+    return dumps
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether msgspec writes the value as json does. It would accept a set, and turn NaN into null."""
+    kind = type(value)
+    if kind is dict:
+        for key in value:
+            if type(key) is not str:
+                return False
+        value = value.values()
+    elif kind is float:
+        return bool(1e-4 <= abs(value) < 1e16 or value == 0)  # The two spell exponents differently.
+    elif kind is not list and kind is not tuple:
+        return kind in _EXACT_SCALARS
+    for item in value:  # noqa: SIM110  (all() takes twice as long.)
+        if type(item) not in _EXACT_SCALARS and not _is_plain(item):
+            return False
+    return True
 
 
 def _depth(value: Any) -> int:
