@@ -35,7 +35,13 @@ _REST_OF_RANK_THEN_LATER = (f"{RANK} = {{0}} AND (run_at, id) > ({{1}}, {{2}})",
 _NOT_SKIPPED = f"run_at >= CASE WHEN %(tenant)s::text IS NULL THEN '-infinity' ELSE {NEVER} END"
 _IN_LINE = parked_for(Reason.TENANT)
 _BEHIND_KEYS = f"{parked_for(Reason.KEY)} AND concurrency_key IS NOT NULL"
-_READY = [*(f"{where} AND {_NOT_SKIPPED}" for where in claim_ranges()), _BEHIND_KEYS, _IN_LINE]
+_NOT_PARKED = [f"{where} AND {_NOT_SKIPPED}" for where in claim_ranges()]
+_READY = [*_NOT_PARKED, _BEHIND_KEYS, _IN_LINE]
+
+
+def _by_priority(*conditions: str) -> Section:
+    sources = [Source(_ONE, where, _REST_OF_RANK_THEN_LATER) for where in conditions]
+    return Section({RANK: "int", **_BY_DUE_TIME}, sources)
 
 
 def _sorted_by_id(*conditions: str) -> Section:
@@ -44,15 +50,15 @@ def _sorted_by_id(*conditions: str) -> Section:
 
 
 _IN_ONE_QUEUE = {
-    "ready": Section(
-        {RANK: "int", **_BY_DUE_TIME}, [Source(_ONE, where, _REST_OF_RANK_THEN_LATER) for where in _READY]
-    ),
+    "ready": _by_priority(*_NOT_PARKED, "parked AND id > 0"),  # As plaxqueue_job_parked_order spells it.
     "leased": _sorted_by_id("status = 'leased'"),
     "done": Section(_BY_FINISH, [Source(_ONE, "status = 'done'")]),
     "dead": Section(_BY_FINISH, [Source(_ONE, "status = 'dead'")]),
     "waiting": _sorted_by_id(*(f"{where} AND {WAITING}" for where in claim_ranges())),
     None: _sorted_by_id(*_READY, "status = 'leased'", "status = 'done'", "status = 'dead'"),
 }
+#: That index would lead past the jobs of every other tenant.
+_OF_ONE_TENANT = _IN_ONE_QUEUE | {"ready": _by_priority(*_READY)}
 
 
 def _among_next_rows(after_id: str) -> Section:
@@ -73,7 +79,8 @@ def of_queue(
         # and a small one is quick to read whole.
         found = page(wanted, [_among_next_rows("0" if after is None else "%(key0)s::bigint")], limit, after)
     if found is None or found.next is None:
-        found = page(wanted, [_IN_ONE_QUEUE[status]], limit, after)
+        sections = _IN_ONE_QUEUE if tenant is None else _OF_ONE_TENANT
+        found = page(wanted, [sections[status]], limit, after)
     return records(address.using, found, "ready" if status == "waiting" else status)
 
 
