@@ -120,7 +120,7 @@ def capture() -> Iterator[Outbox]:
         outbox.append(job)
         return Sent(job.id)
 
-    def send_rows(queue: Sending, rows: Sequence[Row]) -> list[Sent]:
+    def send_rows(queue: Sending, rows: Sequence[Row], on_duplicates: object = None) -> list[Sent]:
         return [record(row, queue=queue.name) for row in rows]
 
     def publish_row(topics: Topics, topic: str, row: Row) -> Published:

@@ -27,7 +27,7 @@ from django_plaxqueue.backend.options import ConfiguredBackend, options_of
 from django_plaxqueue.backend.running import Tasks
 from django_plaxqueue.client import sending
 from django_plaxqueue.client.queue import Queue
-from django_plaxqueue.errors import InvalidArgument, NotFound, PlaxQueueError
+from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound, PlaxQueueError
 from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.jobs.insert import Row, Sent
 from django_plaxqueue.task_tools import Call, TaskOptions
@@ -94,10 +94,12 @@ class PlaxQueueBackend(ConfiguredBackend):
                 raise
             row["result_secret"] = result_ids.new_secret()
             rows.append(row)
-        sent = Queue(self.locator, task.queue_name).send_rows(rows)
-        holders = {
-            record.id: self._to_result(record) for record in self._read([id for id, old in sent if old])
-        }
+        holders: dict[int, AnyResult] = {}
+
+        def read_holders(ids: list[int]) -> None:
+            holders.update((record.id, self._holder_result(task, record)) for record in self._read(ids))
+
+        sent = Queue(self.locator, task.queue_name).send_rows(rows, read_holders)
         is_heard = hears_enqueues()
         return [
             (each.duplicate and holders.get(each.id)) or self.enqueued(task, row, each, is_heard=is_heard)
@@ -125,7 +127,7 @@ class PlaxQueueBackend(ConfiguredBackend):
 
     def enqueued(self, task: AnyTask, row: Row, sent: Sent, *, is_heard: bool) -> AnyResult:
         """The result of a row that was sent. Any listener is told of it, unless it was a duplicate."""
-        # Under capture(), or where the key's holder is no task, there is no stored time.
+        # Under capture(), or where the key's holder has just been removed, there is no stored time.
         enqueued_at = scalars.site_time(row["created_at"]) if "created_at" in row else timezone.now()
         result_id = result_ids.join(sent.id, None if sent.duplicate else row["result_secret"])
         result = results.ready(task, result_id, _read_json(row["body"])[0], enqueued_at)
@@ -185,6 +187,17 @@ class PlaxQueueBackend(ConfiguredBackend):
             return []
         using, primitive = self.locator.resolve()
         return read.records(read.jobs(using, id__in=ids, primitive_id=primitive))
+
+    def _holder_result(self, task: AnyTask, holder: Record) -> AnyResult:
+        """Another task's result must not pass for this one's, which would then never run."""
+        result = self._to_result(holder)
+        if result is None or result.task.module_path != task.module_path:
+            raise AlreadyExists(
+                f"The idempotency key {holder.idempotency_key!r} belongs to job {holder.id} "
+                f"({holder.task or 'not a task'}). Give the keys of {task.name}() a prefix of their own, "
+                "or add an earlier name of the task to its aliases."
+            )
+        return result
 
     def _to_result(self, record: Record) -> AnyResult | None:
         if record.task and not registry.find(record.task):

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from django.utils import timezone
 
 from django_plaxqueue.backend.calling import caller_for
-from django_plaxqueue.backend.framework import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
+from django_plaxqueue.backend.framework import AnyResult, AnyTask, TaskError, TaskResultStatus
 from django_plaxqueue.backend.options import our_backend
 from django_plaxqueue.values import result_ids
-from django_plaxqueue.values.records import CANCELLED, EXPIRED, LEASE_EXPIRED, Record
+from django_plaxqueue.values.records import CANCELLED, EXPIRED, LEASE_EXPIRED, NOT_STORED, Record
 from django_plaxqueue.values.scalars import DEFAULT_NAME, site_time
 
 T = TypeVar("T")
@@ -26,6 +26,18 @@ STATUSES = {
 #: True while a stored job's task is being rebuilt. The backend then skips its validation: the job
 #: must stay readable after its queue has left QUEUES.
 rebuilding = ContextVar("plaxqueue_rebuilding", default=False)
+
+
+class TaskResult(AnyResult):
+    __slots__ = ()
+
+    @property
+    def return_value(self) -> Any:
+        """The task succeeded, but the note that is stored in place of a large value must not pass for it."""
+        value = super().return_value
+        if isinstance(value, dict) and value.keys() == {NOT_STORED}:
+            raise ValueError(f"The return value was not stored. {value[NOT_STORED]}")
+        return value
 
 
 def update(frozen: T, **changes: Any) -> T:

@@ -8,7 +8,7 @@ from django_plaxqueue.client.base import QueueBase
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.jobs import insert as store
-from django_plaxqueue.store.jobs.insert import Row, Sent
+from django_plaxqueue.store.jobs.insert import OnDuplicates, Row, Sent
 from django_plaxqueue.values import bodies, job_options, messages
 from django_plaxqueue.values.bodies import Codec
 from django_plaxqueue.values.messages import Message
@@ -78,6 +78,6 @@ class Sending(QueueBase):
             raise InvalidArgument(f"Expected a Message, not {type(message).__name__}: pass Message(body).")
         return to_row(job_options.apply(message), self.codec, in_batch=in_batch)
 
-    def send_rows(self, rows: Sequence[Row]) -> list[Sent]:
+    def send_rows(self, rows: Sequence[Row], on_duplicates: OnDuplicates | None = None) -> list[Sent]:
         """Internal: every send passes through here."""
-        return self.locator.call(self.name, lambda address: store.send(address, rows))
+        return self.locator.call(self.name, lambda address: store.send(address, rows, on_duplicates))

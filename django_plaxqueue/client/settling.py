@@ -14,6 +14,7 @@ from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import bodies, durations, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.receipts import split
+from django_plaxqueue.values.records import NOT_STORED
 
 
 def describe(error: object) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def encode_result(result: object) -> str | None:
     try:
         return bodies.encode(result, conf.settings().max_body_bytes, "result")
     except PlaxQueueError as error:
-        return bodies.encode({"not_stored": scalars.storable(str(error), 500)}, scalars.MAX_ERROR)
+        return bodies.encode({NOT_STORED: scalars.storable(str(error), 500)}, scalars.MAX_ERROR)
 
 
 def encode_progress(done: float, total: float | None, message: str | None) -> str:

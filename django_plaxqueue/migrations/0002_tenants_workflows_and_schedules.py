@@ -349,9 +349,35 @@ class Migration(migrations.Migration):
         AddUniqueConcurrently(
             "job",
             models.UniqueConstraint(
+                "idempotency_key",
+                "primitive_id",
+                "queue",
+                Coalesce("tenant", models.Value(""), output_field=models.TextField()),
+                condition=models.Q(idempotency_key__isnull=False),
+                name="plaxqueue_job_idempotency_key",
+            ),
+        ),
+        RemoveUniqueConcurrently("job", "plaxqueue_job_idempotency"),
+        AddUniqueConcurrently(
+            "job",
+            models.UniqueConstraint(
+                "dedupe_key",
+                "primitive_id",
+                "queue",
+                Coalesce("tenant", models.Value(""), output_field=models.TextField()),
+                Coalesce("task", models.Value(""), output_field=models.TextField()),
+                condition=models.Q(dedupe_key__isnull=False, status__in=["ready", "leased"]),
+                name="plaxqueue_job_dedupe_key",
+            ),
+        ),
+        RemoveUniqueConcurrently("job", "plaxqueue_job_dedupe"),
+        AddUniqueConcurrently(
+            "job",
+            models.UniqueConstraint(
                 "debounce_key",
                 "primitive_id",
                 "queue",
+                Coalesce("tenant", models.Value(""), output_field=models.TextField()),
                 Coalesce("task", models.Value(""), output_field=models.TextField()),
                 condition=models.Q(debounce_until__isnull=False, status="ready", started_at__isnull=True),
                 name="plaxqueue_job_debounce",

@@ -17,6 +17,7 @@ RANK = F("priority") * -1
 EVERY_RANK = "(SELECT '{" + ",".join(map(str, range(-100, 101))) + "}'::int[])::int[]"
 CAUSE = [Coalesce(name, Value(""), output_field=models.TextField()) for name in ("task", "error_type")]
 TASK = CAUSE[0]
+TENANT = Coalesce("tenant", Value(""), output_field=models.TextField())
 
 
 class AnyOf(models.Lookup):
@@ -215,14 +216,21 @@ class Job(JobFields):
         ]
         constraints = [
             models.UniqueConstraint(
-                fields=["idempotency_key", "primitive_id", "queue"],
+                "idempotency_key",
+                "primitive_id",
+                "queue",
+                TENANT,
                 condition=Q(idempotency_key__isnull=False),
-                name="plaxqueue_job_idempotency",
+                name="plaxqueue_job_idempotency_key",
             ),
             models.UniqueConstraint(
-                fields=["dedupe_key", "primitive_id", "queue"],
+                "dedupe_key",
+                "primitive_id",
+                "queue",
+                TENANT,
+                TASK,
                 condition=Q(dedupe_key__isnull=False, status__in=["ready", "leased"]),
-                name="plaxqueue_job_dedupe",
+                name="plaxqueue_job_dedupe_key",
             ),
             # A job that is parked for anything but its key holds that key.
             models.UniqueConstraint(
@@ -235,6 +243,7 @@ class Job(JobFields):
                 "debounce_key",
                 "primitive_id",
                 "queue",
+                TENANT,
                 TASK,
                 condition=Q(debounce_until__isnull=False, status="ready", started_at__isnull=True),
                 name="plaxqueue_job_debounce",

@@ -8,8 +8,7 @@ from django_plaxqueue.errors import AlreadyExists, NotFound
 from django_plaxqueue.store import primitives
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import execute, models, table, transaction
-from django_plaxqueue.store.jobs import new_jobs, on_dead, parking, read, revoked, waking
-from django_plaxqueue.store.jobs.insert import HOLDERS
+from django_plaxqueue.store.jobs import new_jobs, on_dead, parking, read, revoked, unique_keys, waking
 from django_plaxqueue.store.jobs.transition import (
     ABSENT,
     FINISHED,
@@ -185,11 +184,11 @@ def _remove_noted(address: Address, snapshot: int, earlier: list[int]) -> int:
         )""",
     )
     # A key can have one holder, and the restored job had it first.
-    for key, holders in HOLDERS.items():
+    for key in unique_keys.ALL:
         sql = f"""
-            UPDATE plaxqueue_job SET {key} = NULL
-            WHERE {MINE} AND {key} IS NOT NULL AND {holders}
-                AND (queue, {key}) IN (SELECT queue, {key} FROM {_IN_SNAPSHOT} AND {holders})"""
+            UPDATE plaxqueue_job SET {key.name} = NULL
+            WHERE {MINE} AND {key.name} IS NOT NULL AND {key.holds}
+                AND (queue, {key.sql()}) IN (SELECT queue, {key.sql()} FROM {_IN_SNAPSHOT} AND {key.holds})"""
         execute(address.using, sql, address.params(snapshot=snapshot))
     requeue = f"""
         UPDATE plaxqueue_job AS job SET {UNLEASE}, status = 'ready', attempts = {_CHANGED["attempts"]},

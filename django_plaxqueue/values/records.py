@@ -18,6 +18,9 @@ LEASE_EXPIRED = "lease expired"
 WORKER_DIED = "worker died"
 UNKNOWN_TASK = "unknown task"
 
+#: The only name in the object that is stored in place of a result which is too large, or is not JSON.
+NOT_STORED = "not_stored"
+
 #: Starts the concurrency key that the store gives to a debounced job which has none of its own.
 DERIVED_KEY = "plaxqueue-debounce:"
 

@@ -14,7 +14,7 @@ from django_plaxqueue.worker.shared import RUNNING, Entry, Phase, SharedAttempts
 
 #: A child with nothing left to do gets this long to exit. A thread that a job left behind can stop it.
 EXIT_TIMEOUT = 5.0
-#: A process or an event loop that has been blocked this long is not waited for. Nor is one receiver.
+#: A kill waits no longer than this for a blocked process, event loop or signal receiver.
 BLOCKED_TIMEOUT = 30.0
 #: An outcome that has waited this long to be stored makes the worker unhealthy.
 STORE_TIMEOUT = 15.0
@@ -35,7 +35,7 @@ class ChildProcess:
             os.close(memory)
         #: When the supervisor killed it.
         self.killed_at: float | None = None
-        #: It has ended, and then: its jobs have been dealt with.
+        #: Whether the process has ended, and whether its jobs have been settled since.
         self.ended = self.recovered = False
         self._killed_for_a_job = False
         self._idle_since: float | None = None

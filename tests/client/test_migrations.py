@@ -60,4 +60,4 @@ def test_interrupted_migration_can_be_run_again(transactional_db):
 def test_sqlmigrate_prints_the_migration(transactional_db):
     printed = call_command("sqlmigrate", APP, "0002", stdout=StringIO())
     assert all(part in printed for part in ("CREATE TABLE", "ADD COLUMN", "CREATE INDEX CONCURRENTLY"))
-    assert printed.count("DROP INDEX") == 1  # That of the key's holder, after its successor is built.
+    assert printed.count("DROP INDEX") == 3  # Those of three keys, each after its successor is built.

@@ -97,7 +97,9 @@ class Store:
             ("dedupe_key", UNFINISHED),
         ]:
             if options.get(kind):
-                return next(iter(self.having(*statuses, **{kind: options[kind]})), None)
+                return next(
+                    iter(self.having(*statuses, tenant=options["tenant"], **{kind: options[kind]})), None
+                )
         return None
 
     def in_line(self, hour):
@@ -317,7 +319,7 @@ class Machine(RuleBasedStateMachine):
         ids = list((fitting and store.having(*statuses)) or store.jobs)
         id = ids[pick % len(ids)]
         job, call = store.jobs[id], getattr(store.queue, action)
-        taken = action == "requeue" and store.twin({"dedupe_key": job.dedupe_key})
+        taken = action == "requeue" and store.twin({"dedupe_key": job.dedupe_key, "tenant": job.tenant})
         if job.status not in statuses or taken:
             with pytest.raises(AlreadyExists if job.status in statuses else InvalidArgument):
                 call(id)

@@ -26,6 +26,7 @@ from django_plaxqueue.store.jobs.transition import (
     Transition,
     assignments,
 )
+from django_plaxqueue.store.jobs.unique_keys import DEDUPE
 from django_plaxqueue.store.statements import (
     HERE,
     NOW,
@@ -58,13 +59,13 @@ _PICKED = "id = ANY(ARRAY(SELECT id FROM picked))"
 _REQUEUE = Transition(
     f"""INSERT INTO plaxqueue_job AS job (id, primitive_id, queue, body)
         SELECT id, {PRIMITIVE}, {QUEUE}, 'null' FROM (
-            SELECT id, dedupe_key FROM picked WHERE dedupe_key IS NULL
+            SELECT id, NULL AS key FROM picked WHERE dedupe_key IS NULL
             UNION ALL
-            SELECT min(id), dedupe_key FROM picked WHERE dedupe_key IS NOT NULL AND (
+            SELECT min(id), ARRAY[{DEDUPE.sql()}]::text[] FROM picked WHERE dedupe_key IS NOT NULL AND (
                 SELECT id FROM plaxqueue_job
-                WHERE dedupe_key = picked.dedupe_key AND {HERE} AND status IN ('ready', 'leased')
-            ) IS NULL GROUP BY dedupe_key
-        ) AS chosen ORDER BY dedupe_key COLLATE "C", id
+                WHERE ({DEDUPE.sql()}) = ({DEDUPE.sql("picked")}) AND {HERE} AND {DEDUPE.holds}
+            ) IS NULL GROUP BY 2
+        ) AS chosen ORDER BY key COLLATE "C", id
         ON CONFLICT (id) DO UPDATE SET status = 'ready', attempts = 0, lost = 0, result = NULL,
             progress = NULL, completed_at = NULL, updated_at = {NOW}, {new_jobs.AFRESH},
             {assignments(parking.on_entry("job.concurrency_key", "job.tenant"))},
@@ -242,8 +243,8 @@ def _apply(
     spread: float = 0.0,
 ) -> tuple[Step, list[Any]]:
     """Beside the step it returns what _FOUND has for the action."""
-    more = revoked.COPIED if action == "cancel" else ("status",)
-    rows = compiled(picked.values("id", "dedupe_key", "completed_at", *more, place=RawSQL("ctid", ())))
+    more = revoked.COPIED if action == "cancel" else ("status", *DEDUPE.columns)
+    rows = compiled(picked.values("id", "completed_at", *more, place=RawSQL("ctid", ())))
     pick = f"""picked AS MATERIALIZED (
         SELECT * FROM ({rows} LIMIT (SELECT {limit})) AS picked WHERE {SHARE_LOCK} LIMIT {limit})"""
     ids = _FOUND.get(action, "NULL")

@@ -10,13 +10,10 @@ from collections.abc import Mapping
 from django_plaxqueue.store.jobs import new_jobs, parking
 from django_plaxqueue.store.jobs.revoked import TAKEN_KEYS
 from django_plaxqueue.store.jobs.transition import assignments, audit
+from django_plaxqueue.store.jobs.unique_keys import DEBOUNCE
 from django_plaxqueue.store.statements import HERE, NOW, QUEUE, SHARE_LOCK, STATE, TRY_SHARE_LOCK, from_now
 
-#: The jobs that hold their debounce key.
-WAITING = "debounce_until IS NOT NULL AND status = 'ready' AND started_at IS NULL"
-
-_SAME_DEBOUNCE = """debounce_key = head.debounce_key AND task IS NOT DISTINCT FROM head.task
-    AND concurrency_key <> head.concurrency_key"""
+_SAME_DEBOUNCE = f"({DEBOUNCE.sql()}) = ({DEBOUNCE.sql('head')}) AND concurrency_key <> head.concurrency_key"
 #: The condition that `head` follows a job with its debounce key and another concurrency key: one that is
 #: unfinished, or one that was cancelled and is still running.
 MUST_WAIT = f"""head.debounce_key IS NOT NULL AND (
@@ -59,17 +56,18 @@ _REPLACE = {
 
 
 def statement(values: Mapping[str, str], source: str, now: str) -> str:
-    """It returns each job's key, task and id, whether it was there already, and the time."""
+    """It returns each job's DEBOUNCE key and id, whether it was there already, and the time."""
     return new_jobs.insert(
         values,
         f"""{source} WHERE {STATE} = 'open' AND {SHARE_LOCK}
-            ON CONFLICT (debounce_key, primitive_id, queue, coalesce(task, '')) WHERE {WAITING}
+            ON CONFLICT (primitive_id, queue, {DEBOUNCE.sql()}) WHERE {DEBOUNCE.holds}
             DO UPDATE SET {assignments(_REPLACE)}""",
         None,
         now=now,
         returning={
             "debounce_key": "job.debounce_key",
             "task": "job.task",
+            "tenant": "job.tenant",
             "replaced": "job.updated_at > job.created_at",
         },
         after=(
@@ -77,4 +75,4 @@ def statement(values: Mapping[str, str], source: str, now: str) -> str:
             f"debounced AS ({audit('debounce', 'changed WHERE replaced')})",
             f"made_way AS ({parking.notes(_REPLACED, tenant='tenant')})",
         ),
-    ).select(f"SELECT debounce_key, task, id, replaced, {NOW} FROM changed")
+    ).select(f"SELECT {DEBOUNCE.sql()}, id, replaced, {NOW} FROM changed")

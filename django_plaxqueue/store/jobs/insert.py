@@ -1,19 +1,20 @@
 """Sending: one job or a batch, with the ids of the jobs that duplicates ran into."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from django.db import IntegrityError
 from django.db.transaction import set_rollback
 
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.db.database import connection_for, execute, transaction
-from django_plaxqueue.store.jobs import debounce, new_jobs
+from django_plaxqueue.store.jobs import debounce, new_jobs, unique_keys
 from django_plaxqueue.store.jobs.new_jobs import DEFAULTS, FIELDS
 from django_plaxqueue.store.jobs.new_jobs import Row as Row
+from django_plaxqueue.store.jobs.unique_keys import DEBOUNCE, REFUSING
 from django_plaxqueue.store.statements import (
     HERE,
     NOW,
@@ -24,11 +25,6 @@ from django_plaxqueue.store.statements import (
     array,
     require_open,
 )
-
-#: For each key that refuses duplicates, the jobs that hold one.
-_REFUSING = {"idempotency_key": "true", "dedupe_key": "status IN ('ready', 'leased')"}
-#: The same for every key that only one job can hold.
-HOLDERS = _REFUSING | {"debounce_key": debounce.WAITING}
 
 #: An entry that is refused this often, although no job holds its key, has an id that is in use.
 ROUNDS = 20
@@ -53,7 +49,11 @@ class Sent(NamedTuple):
     duplicate: bool = False
 
 
-def send(address: Address, rows: Sequence[Row]) -> list[Sent]:
+#: Gets the ids of the jobs that held the keys of a send. If it raises, nothing is added.
+OnDuplicates: TypeAlias = Callable[[list[int]], None]
+
+
+def send(address: Address, rows: Sequence[Row], on_duplicates: OnDuplicates | None = None) -> list[Sent]:
     """Insert all of the rows or none, and return a result for each.
 
     The row of each task that is inserted gains `created_at`, by the database's clock.
@@ -65,9 +65,11 @@ def send(address: Address, rows: Sequence[Row]) -> list[Sent]:
             new_jobs.split_deadline(row)
         fields = _fields(rows)
     kind = notify.kind_of(fields)
-    if not fields.isdisjoint(HOLDERS):
+    if unique_keys.any_among(fields):
         with transaction(address.using) if len(rows) > 1 else nullcontext():
             results = _send_keyed(address, rows, fields)
+            if on_duplicates and (ids := [each.id for each in results if each.duplicate]):
+                on_duplicates(ids)
     elif len(rows) > 1 and len(chunks := list(_chunks(rows))) > 1:
         with transaction(address.using):
             results = [Sent(id) for chunk in chunks for id in _insert(address, chunk, fields)]
@@ -123,14 +125,14 @@ def _send_keyed(address: Address, rows: Sequence[Row], fields: frozenset[str]) -
 
 def _send_debounced(address: Address, rows: Sequence[Row], now: datetime) -> dict[int, Sent]:
     """By drawn id. A statement can change a job once, so a key's first row and its last go in two."""
-    firsts = {_debounce_key(row): row for row in reversed(rows)}
-    lasts = {_debounce_key(row): row for row in rows}
+    firsts = {DEBOUNCE.of(row): row for row in reversed(rows)}
+    lasts = {DEBOUNCE.of(row): row for row in rows}
     ordered = [firsts[key] for key in sorted(firsts)]
     sent = [each for chunk in _chunks(ordered) for each in _replace_or_insert(address, chunk, now)]
     results = {row["id"]: each for row, each in zip(ordered, sent, strict=True)}
     for chunk in _chunks([row for key, row in lasts.items() if row is not firsts[key]]):
         _replace_or_insert(address, chunk, now)
-    return {row["id"]: Sent(results[firsts[_debounce_key(row)]["id"]].id, True) for row in rows} | results
+    return {row["id"]: Sent(results[firsts[DEBOUNCE.of(row)]["id"]].id, True) for row in rows} | results
 
 
 def _replace_or_insert(address: Address, rows: Sequence[Row], now: datetime | None = None) -> list[Sent]:
@@ -139,14 +141,10 @@ def _replace_or_insert(address: Address, rows: Sequence[Row], now: datetime | No
     sql, params = _prepare(address, rows, fields, now=now)
     while not (found := execute(address.using, sql, params, replan=False)):
         _require_open(address)
-    by_key = {(key, task or ""): Sent(id, replaced) for key, task, id, replaced, _ in found}
+    by_key = {tuple(key): Sent(id, replaced) for *key, id, replaced, _ in found}
     for row in rows:
         row["created_at"] = found[0][-1]
-    return [by_key[_debounce_key(row)] for row in rows]
-
-
-def _debounce_key(row: Row) -> tuple[str, str]:
-    return row["debounce_key"], row.get("task", "")
+    return [by_key[DEBOUNCE.of(row)] for row in rows]
 
 
 def _draw_ids(address: Address, count: int) -> tuple[list[int], datetime]:
@@ -160,19 +158,24 @@ def _draw_ids(address: Address, count: int) -> tuple[list[int], datetime]:
     return ids, now
 
 
-def _key(row: Row) -> tuple[str, str]:
-    return next(((kind, row[kind]) for kind in _REFUSING if kind in row), ("", ""))
+def _key(row: Row) -> tuple[str, ...]:
+    return next(((key.name, *key.of(row)) for key in REFUSING if key.name in row), ())
 
 
-def _holders(address: Address, rows: Sequence[Row]) -> dict[tuple[str, str], int]:
+def _holders(address: Address, rows: Sequence[Row]) -> dict[tuple[str, ...], int]:
+    """By _key(), the jobs that hold the keys of these rows."""
     found_ids = {}
-    for kind, holders in _REFUSING.items():
-        if keys := [row[kind] for row in rows if kind in row]:
+    for key in REFUSING:
+        if wanted := [key.of(row) for row in rows if key.name in row]:
+            arrays = dict(zip(key.columns, map(list, zip(*wanted, strict=True)), strict=True))
             sql = f"""
-                SELECT key, (SELECT id FROM plaxqueue_job WHERE {kind} = key AND {HERE} AND {holders})
-                FROM unnest(%(keys)s::text[]) AS key"""
-            found = execute(address.using, sql, address.params(keys=keys))
-            found_ids.update({(kind, key): id for key, id in found if id is not None})
+                SELECT given.*, (
+                    SELECT id FROM plaxqueue_job
+                    WHERE ({key.sql()}) = ({key.sql("given")}) AND {HERE} AND {key.holds}
+                ) FROM unnest({", ".join(f"%({name})s::text[]" for name in arrays)})
+                    AS given ({", ".join(arrays)})"""
+            found = execute(address.using, sql, address.params(**arrays))
+            found_ids.update({(key.name, *values): id for *values, id in found if id is not None})
     return found_ids
 
 
@@ -227,7 +230,7 @@ def _insert(
     sql, params = _prepare(address, rows, fields, payload=payload, now=now)
     while not (found := execute(address.using, sql, params, replan=False)):
         _require_open(address)
-        if not fields.isdisjoint(HOLDERS):
+        if unique_keys.any_among(fields):
             return []
     if "task" in fields:
         for row in rows:
@@ -244,7 +247,7 @@ def _statement(fields: frozenset[str], varying: frozenset[str]) -> str:
         arrays["body"] = r"string_to_array(%(body)s::text, E'\n')"
         source = f"FROM unnest({', '.join(arrays.values())}) AS given ({', '.join(arrays)})"
         values |= {name: f"given.{name}" for name in arrays}
-    keyed = "" if fields.isdisjoint(HOLDERS) else f"AND {SHARE_LOCK} ON CONFLICT DO NOTHING"
+    keyed = f"AND {SHARE_LOCK} ON CONFLICT DO NOTHING" if unique_keys.any_among(fields) else ""
     now = "%(now)s::timestamptz" if "id" in fields else NOW
     if "debounce_key" in fields:
         return debounce.statement(values, source, now)

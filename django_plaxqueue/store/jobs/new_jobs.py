@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from django_plaxqueue.store.jobs import parking
 from django_plaxqueue.store.jobs.transition import ABSENT, READY, Transition
+from django_plaxqueue.store.jobs.unique_keys import DEBOUNCE
 from django_plaxqueue.store.statements import NOW, PRIMITIVE, QUEUE, from_now
 from django_plaxqueue.values.durations import LONGEST
 from django_plaxqueue.values.messages import OPTIONS, Kind
@@ -88,8 +89,8 @@ def insert(
 def _debounced(values: Mapping[str, str], max_delay: str, now: str) -> dict[str, str]:
     """The columns of jobs that all have a debounce key."""
     until = from_now(f"coalesce({max_delay}, {LONGEST})", now)
-    # Hashed, since a task's name and a key can be longer together than a key may be.
-    text = f"coalesce({values.get('task', 'NULL')}, '') || ' ' || {values['debounce_key']}"
+    # Hashed, since the parts can be longer together than a key may be.
+    text = f"json_build_array({', '.join(values.get(name, 'NULL') for name in DEBOUNCE.columns)})::text"
     derived = f"'{DERIVED_KEY}' || encode(sha256(convert_to({text}, 'UTF8')), 'hex')"
     return {
         "debounce_until": until,

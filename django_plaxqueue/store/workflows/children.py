@@ -11,6 +11,7 @@ from uuid import UUID
 
 from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.statements import NOW, SHARE_LOCK, Address, array
+from django_plaxqueue.values.records import NOT_STORED
 from django_plaxqueue.values.scalars import STATUSES
 from django_plaxqueue.values.workflows import DISCARDED
 
@@ -19,7 +20,7 @@ PAGE = 1000
 
 _MY = "job_id = %(id)s::bigint AND name = %(name)s::text AND part"
 #: What the worker stores in place of a result that is too large.
-_NOT_STORED = """starts_with(result::text, '{"not_stored":"')"""
+_NOT_STORED = f"""starts_with(result::text, '{{"{NOT_STORED}":"')"""
 
 # An entry is [task, result], or an object for a failure. A full join cannot be planned as a nested loop.
 COLLECT = f"""
