@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable
 
+from django.db.models import Q
 from django.db.transaction import atomic
 
 from django_plaxqueue.cli.console import Console, counted
@@ -13,6 +14,7 @@ from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.selection import Selection
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.jobs.actions import OperatorAction
+from django_plaxqueue.values.records import CANCELLED
 
 commands = Commands()
 
@@ -34,16 +36,28 @@ IDS_OR_ALL = (
     *QUEUE,
     *IDS_OR_ALL,
     argument("--spread", metavar="DURATION", help="with --all-dead, make them due over this long"),
+    argument("--skip-cancelled", action="store_true", help="with --all-dead, leave cancelled jobs dead"),
 )
 def requeue(console: Console, options: Namespace) -> None:
     """Make done or dead jobs ready again, with their attempts reset."""
-    queue, skipped = queue_of(options), 0
+    queue, skipped, cancelled = queue_of(options), 0, 0
     if _by_id(options):
         count = _each(queue, queue.requeue, options.ids)
     else:
-        count, skipped = _in_batches(console, _select(queue, "dead", options), "requeue", options.spread)
-    left = f" Left {skipped:,} dead, since another job holds the same dedupe key." if skipped else ""
-    console.result({"requeued": count, "skipped": skipped}, f"Requeued {counted(count)}.{left}")
+        dead = _select(queue, "dead", options)
+        if options.skip_cancelled:
+            dead = dead._where(~Q(error_type=CANCELLED))
+        still_cancelled = dead._where(Q(error_type=CANCELLED)).count
+        before = still_cancelled()
+        count, skipped = _in_batches(console, dead, "requeue", options.spread)
+        cancelled = before - still_cancelled()
+    text = f"Requeued {counted(count)}."
+    if cancelled:
+        text += f" Of those, {cancelled:,} had been cancelled. --skip-cancelled leaves such jobs out."
+    if skipped:
+        text += f" Left {skipped:,} dead, since another job holds the same dedupe key."
+    result = {"requeued": count, "skipped": skipped}
+    console.result(result | {"cancelled": cancelled} if options.all_dead else result, text)
 
 
 @commands.add("cancel", *QUEUE, argument("ids", nargs="+", metavar="ID", help="job ids"))
@@ -83,8 +97,8 @@ def replay(console: Console, options: Namespace) -> None:
 def _by_id(options: Namespace) -> bool:
     if bool(options.ids) == options.all_dead:
         raise InvalidArgument("Give either job ids or --all-dead.")
-    for name in ("older_than", "task", "error_type", "tenant", "spread"):
-        if options.ids and getattr(options, name, None) is not None:
+    for name in ("older_than", "task", "error_type", "tenant", "spread", "skip_cancelled"):
+        if options.ids and getattr(options, name, None) not in (None, False):
             raise InvalidArgument(f"--{name.replace('_', '-')} goes with --all-dead, not with job ids.")
     return bool(options.ids)
 
@@ -115,12 +129,10 @@ def _in_batches(
     console: Console, selection: Selection, action: OperatorAction, spread: str | None = None
 ) -> tuple[int, int]:
     """How many jobs were changed, and how many were skipped."""
-    skipped, after = 0, None
+    skipped = 0
     total = selection.count() if console.stderr.isatty() else None
     with console.progress(f"{action.title()}:", total) as progress:
-        while True:
-            step = selection.step(action, after, spread=spread)
+        for step in selection._steps(action, spread=spread):
             progress.done += step.changed
             skipped += step.skipped
-            if not (after := step.next):
-                return progress.done, skipped
+    return progress.done, skipped

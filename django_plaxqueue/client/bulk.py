@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.db.models import F
+from django.db.models import F, Q
 from django.db.models.lookups import LessThanOrEqual
 
 from django_plaxqueue.client import exports
@@ -43,28 +43,22 @@ class Bulk:
         self, action: OperatorAction, start: Position | None = None, spread: Duration | None = None
     ) -> Iterator[tuple[Step, Position]]:
         """Do one batch at a time. The caller may stop after any, and go on from its position."""
-        for key, selection in self._selections(start):
-            after = start[2] if start and key == tuple(start[:2]) else None
-            while True:
-                step = selection.step(action, after, limit=BATCH, spread=spread)
-                yield step, (*key, step.next)
-                if not (after := step.next):
-                    break
+        last_queue, cursor = (tuple(start[:2]), start[2]) if start else ((), None)
+        for id, name in finished.queues(self.match):
+            queue = (str(id), name)
+            if queue > last_queue or (queue == last_queue and cursor):
+                after = cursor if queue == last_queue else None
+                for step in self._select(id, name)._steps(action, after, limit=BATCH, spread=spread):
+                    yield step, (*queue, step.next)
 
     def export(self, *, audited: bool = False) -> Iterator[str]:
-        """Audit the export now, unless it has been, and give its lines in chunks."""
+        """The export's lines, in chunks. Unless it is `audited` already, that is done before any is read."""
         counted = self.count()
         for each in [] if audited else counted:
             address = Address(self.match.scope.using, each.queue.primitive_id)
             primitives.record(address, "export", queue=each.queue.queue, count=each.jobs)
         queues = sorted((each.queue for each in counted), key=str)
         return (chunk for queue in queues for chunk in exports.write(queue, self._select(*queue.key)._jobs))
-
-    def _selections(self, start: Position | None) -> Iterator[tuple[tuple[str, str], Selection]]:
-        for id, name in finished.queues(self.match):
-            key = (str(id), name)
-            if not start or key > tuple(start[:2]) or (key == tuple(start[:2]) and start[2]):
-                yield key, self._select(id, name)
 
     def _select(self, primitive: UUID, name: str) -> Selection:
         match = self.match
@@ -75,7 +69,5 @@ class Bulk:
             match.status or "dead", before=self.before, ids=match.ids, tenant=match.tenant, **filters
         )
         # Adding 0 keeps the planner from walking the primary key.
-        jobs = matching._jobs.filter(LessThanOrEqual(F("id") + 0, self.last_id))
-        if self.without_cancelled:
-            jobs = jobs.exclude(error_type=CANCELLED)
-        return Selection(matching._address, jobs)
+        counted = matching._where(LessThanOrEqual(F("id") + 0, self.last_id))
+        return counted._where(~Q(error_type=CANCELLED)) if self.without_cancelled else counted

@@ -23,6 +23,7 @@ from django_plaxqueue.values.records import ArchivedRecord, Page, Record
 from django_plaxqueue.values.result_ids import JobId
 
 FINISHED = ("done", "dead")
+#: The default of an argument for which None is a value.
 UNCHANGED: Any = object()
 
 
@@ -104,7 +105,7 @@ class Managing(QueueBase):
 
     def purge(self, status: str, older_than: Duration | None = None, *, tenant: object = None) -> int:
         """Remove done or dead jobs, by when they finished, and return how many."""
-        return self.select(status, older_than=older_than, tenant=tenant)._finish("purge")
+        return self.select(status, older_than=older_than, tenant=tenant)._change_all("purge")
 
     def replay_archived(self, archived_id: int) -> Sent:
         """Send an archived job again as a new one, without keys. The archive keeps its row."""
@@ -144,7 +145,7 @@ class Managing(QueueBase):
         limits.configure(self._address(), changes, name, keep=keep)
 
     def settings(self, *, tenant: object = None) -> QueueSettings:
-        """The hold and the limits that are in force on the queue, or on one tenant apart from those."""
+        """The hold and the limits in force on the queue or, with `tenant`, that tenant's own."""
         name = _tenant(tenant, or_each=True)
         return limits.read(self._address(), name)
 
@@ -167,6 +168,7 @@ class Managing(QueueBase):
         self, action: actions.OperatorAction, job_id: JobId, statuses: tuple[str, ...], **options: Any
     ) -> None:
         id, address = job_ids.job_number(self.locator.using, job_id), self._address()
+        # If nothing changed although the status fits now, a worker changed it in between: try again.
         while not (step := actions.one(address, action, id, statuses, **options)).changed:
             if step.skipped:
                 raise AlreadyExists(f"Job {id} was not requeued: another job now holds its dedupe_key.")

@@ -1,5 +1,6 @@
 """Many finished jobs at once, in bounded batches."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from django_plaxqueue.client.twins import twin
@@ -29,11 +30,11 @@ class Selection:
 
         A job whose dedupe key another job holds stays as it is.
         """
-        return self._finish("requeue", spread)
+        return self._change_all("requeue", spread)
 
     def discard(self) -> int:
         """Remove them, and return how many."""
-        return self._finish("discard")
+        return self._change_all("discard")
 
     def step(
         self,
@@ -54,10 +55,15 @@ class Selection:
     adiscard = twin(discard)
     astep = twin(step)
 
-    def _finish(self, action: OperatorAction, spread: Any = None) -> int:
-        step = self.step(action, spread=spread)
-        total = step.changed
-        while step.next:
-            step = self.step(action, step.next, spread=spread)
-            total += step.changed
-        return total
+    def _steps(self, action: OperatorAction, after: str | None = None, **options: Any) -> Iterator[Step]:
+        """Call step() until no job is left."""
+        while True:
+            yield (step := self.step(action, after, **options))
+            if not (after := step.next):
+                return
+
+    def _change_all(self, action: OperatorAction, spread: Duration | None = None) -> int:
+        return sum(step.changed for step in self._steps(action, spread=spread))
+
+    def _where(self, condition: Any) -> "Selection":
+        return Selection(self._address, self._jobs.filter(condition))

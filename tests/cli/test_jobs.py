@@ -82,10 +82,22 @@ def test_requeue_all_dead_with_a_filter_and_a_taken_key(cli):
     kill(1)
     mail.send(1, dedupe_key="k")
     error_type = mail.jobs("dead").data[0].error_type
-    assert cli.json("requeue mail --all-dead --task other") == {"requeued": 0, "skipped": 0}
+    assert cli.json("requeue mail --all-dead --task other") == {"requeued": 0, "skipped": 0, "cancelled": 0}
     assert cli.json(f"requeue mail --all-dead --error-type {error_type} --spread 9999d")["requeued"] == 5
     assert mail.count().visible == 1
     assert cli("requeue mail --all-dead").startswith("Requeued 1 job. Left 1 dead, ")
+
+
+def test_requeue_all_dead_counts_cancelled_jobs_and_can_skip_them(cli):
+    kill(1)
+    kill(1, OSError("down"))
+    for key in ("free", "also free", "taken"):
+        mail.cancel(mail.send(0, dedupe_key=key).id)
+    mail.send(0, dedupe_key="taken")
+    counts = cli.json("requeue mail --all-dead --skip-cancelled")
+    assert counts == {"requeued": 2, "skipped": 0, "cancelled": 0}
+    assert statuses() == ["ready", "ready", "dead", "dead", "dead", "ready"]
+    assert cli("requeue mail --all-dead").startswith("Requeued 2 jobs. Of those, 2 had been cancelled. ")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +106,7 @@ def test_requeue_all_dead_with_a_filter_and_a_taken_key(cli):
         "requeue mail",
         "requeue mail 1 --all-dead",
         "requeue mail 1 --spread 5m",
+        "requeue mail 1 --skip-cancelled",
         "discard mail 1 --older-than 7d --noinput",
         "purge mail dead --older-than 7 --noinput",
         "purge mail dead --older-than '' --noinput",
