@@ -12,7 +12,9 @@ from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.worker import handlers
 
 F = TypeVar("F")
-Call: TypeAlias = tuple[Sequence[Any], Mapping[str, Any]]
+#: The positional and the keyword arguments of one call.
+Arguments: TypeAlias = tuple[Sequence[Any], Mapping[str, Any]]
+Call = Arguments
 
 MAX_RETRIES = 100_000
 HANDLER_OPTIONS = ("lease", "timeout", "backoff", "atomic")
@@ -119,7 +121,7 @@ def enqueue_many(task: Any, calls: Iterable[Mapping[str, Any] | Sequence[Any]]) 
     """
     if not hasattr(task, "get_backend") or not isinstance(calls, Iterable):
         raise InvalidArgument("enqueue_many() takes a function under @task, and an iterable of calls.")
-    parsed: list[Call] = []
+    parsed: list[Arguments] = []
     for call in calls:
         if isinstance(call, dict | Mapping) and all(isinstance(name, str) for name in call):
             parsed.append(((), call))

@@ -16,10 +16,6 @@ from django_plaxqueue.errors import AlreadyExists, InvalidArgument
 from django_plaxqueue.values.scalars import DEFAULT_NAME
 
 
-def full_name(primitive: Primitive) -> str:
-    return f"{primitive.group}/{primitive.name}"
-
-
 class NameForm(forms.Form):
     group = NameField(label=_("Group"))
     name = NameField(label=_("Name"), help_text=NAME_HELP)
@@ -34,7 +30,7 @@ class Primitives(Screen, section=models.Primitive):
             each
             for each in list_primitives(scope.group, using=scope.using)
             if scope.primitive in (None, each.name)
-            and (text in full_name(each).lower() or text == str(each.id))
+            and (text in each.full_name.lower() or text == str(each.id))
         ]
         return {"page": self.numbered(found)}
 
@@ -48,7 +44,7 @@ class Create(Action, section=models.Primitive, name="create"):
         return Question(self.label, text, initial={"group": self.scope.group or DEFAULT_NAME})
 
     def run(self, plan: Plan, **data: Any) -> Result:
-        return gettext("Created %s.") % full_name(create_primitive(**data, using=self.scope.using))
+        return gettext("Created %s.") % create_primitive(**data, using=self.scope.using).full_name
 
 
 class PrimitiveAction(Action):
@@ -60,11 +56,11 @@ class PrimitiveAction(Action):
 
     @property
     def name(self) -> str:
-        return full_name(self.primitive)
+        return self.primitive.full_name
 
     @property
     def subject(self) -> str:
-        """Its name within a sentence, for the screens that a site with one primitive uses too."""
+        """What a sentence calls it. On a site with only the default primitive, that is "all queues"."""
         return self.name if self.several_primitives else gettext("all queues")
 
 
@@ -119,7 +115,7 @@ class Fork(PrimitiveAction, section=models.Primitive, name="fork"):
         )
 
     def run(self, plan: Plan, **data: Any) -> Result:
-        return gettext("Created %s.") % full_name(self.primitive.fork(**data))
+        return gettext("Created %s.") % self.primitive.fork(**data).full_name
 
 
 class Delete(PrimitiveAction, section=models.Primitive, name="remove"):

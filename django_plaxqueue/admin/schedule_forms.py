@@ -24,7 +24,6 @@ from django_plaxqueue.admin.fields import (
     NameField,
     QueueField,
 )
-from django_plaxqueue.admin.primitives import full_name
 from django_plaxqueue.admin.scoped import split_queue
 from django_plaxqueue.client import saved_schedules
 from django_plaxqueue.client.primitive import get_primitive
@@ -135,7 +134,7 @@ class SaveSchedule(Action):
     def plan_for(self, definition: dict[str, Any]) -> Plan:
         using = self.scope.using
         primitive = get_primitive(id=saved_schedules.primitive_of(using, definition), using=using)
-        queue = scopes.label(primitive.id, full_name(primitive), definition["queue"])
+        queue = scopes.label(primitive.id, primitive.full_name, definition["queue"])
         return {"timing": definition["timing"], "queue": queue}
 
     def confirmation_context(self, plan: Plan | None) -> dict[str, Any]:

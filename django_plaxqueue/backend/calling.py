@@ -8,18 +8,18 @@ from inspect import Parameter, Signature, iscoroutinefunction, unwrap
 from typing import Any, TypeAlias
 
 from django_plaxqueue.backend.framework import AnyResult, AnyTask, Task, TaskContext, normalize_json
+from django_plaxqueue.task_tools import Arguments
 from django_plaxqueue.values import typed
 from django_plaxqueue.values.typed import Converter
 
 logger = logging.getLogger("django_plaxqueue")
 
-Arguments: TypeAlias = tuple[Sequence[Any], Mapping[str, Any]]
 #: For each argument of a call: its position or keyword, its name in errors, and its converter.
 Layout: TypeAlias = list[tuple[Any, str, Converter | None]]
 
 _JSON_SCALARS = {str, int, float, bool, type(None)}
 
-#: The wrapper that transaction.atomic and its like put around a function. It passes all arguments on.
+#: The code of the wrapper that transaction.atomic and other ContextDecorators add. It changes no arguments.
 _PASS_THROUGH = ContextDecorator()(lambda: None).__code__
 
 
@@ -29,7 +29,8 @@ class Caller:
     def __init__(self, task: AnyTask) -> None:
         self.task, function, kind = task, task.func, type(task)
         own_call, own_acall = kind.call is not Task.call, kind.acall is not Task.acall
-        # Django's backends run every task through call(), so an override of that alone is never skipped.
+        # Django's backends run every task through call(). So if a Task subclass overrides call() and not
+        # acall(), even an async function goes through call().
         self.is_async = iscoroutinefunction(function) and (own_acall or not own_call)
         self._overridden = own_acall if self.is_async else own_call
         #: Whether call() and acall() need the TaskResult.
@@ -77,9 +78,6 @@ class Caller:
         if self.task.takes_context:
             args = [TaskContext(task_result=result), *args]
         return (result.task.acall if self.is_async else result.task.call)(*args, **kwargs)
-
-    #: No coroutine of its own is needed: the caller awaits the task's.
-    acall = call
 
     def encode_result(self, value: Any) -> Any:
         if value is None:
@@ -129,7 +127,7 @@ _callers: dict[tuple[type, Callable[..., Any], bool], Caller] = {}
 
 
 def caller_for(task: AnyTask) -> Caller:
-    """Made on first use, when names that the annotations refer to further down the module exist."""
+    """Made on first use, and not at declaration: an annotation may name something defined later."""
     key = type(task), task.func, task.takes_context
     if key not in _callers:
         _callers[key] = Caller(task)

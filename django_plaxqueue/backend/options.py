@@ -8,8 +8,8 @@ from typing import Any
 from django.conf import settings
 from django.utils.module_loading import import_string
 
-from django_plaxqueue.backend.callbacks import TaskCallback
 from django_plaxqueue.backend.framework import AnyTask, BaseTaskBackend, task_backends
+from django_plaxqueue.backend.on_dead import TaskCallback
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.task_tools import (
@@ -72,7 +72,7 @@ def options_of(task: AnyTask) -> TaskOptions:
     if iscoroutinefunction(task.func):
         defaults.pop("atomic", None)
     options = parse_options(defaults | dict(declared_options(task)))
-    # The backend's default is not its own callback.
+    # A default on_dead does not apply to that task itself, which would call itself for ever.
     if options.on_dead is not None and options.on_dead.func is not task.func:
         options.handler["on_dead"] = TaskCallback(options.on_dead, our_backend(options.on_dead.backend))
     return options

@@ -44,7 +44,7 @@ class Runner:
         self.handler = Handler(
             function, retries=options.retries, retry_on=options.retry_on, **options.handler
         )
-        # A return value that is not JSON fails the task, but work that is done must not be done again.
+        # A return value that is not JSON fails the task. If a retry would repeat its work, it goes dead.
         self.would_repeat = options.retries > 0 and not self.handler.atomic
 
     def run(self, job: RunningJob) -> Any:
@@ -52,35 +52,35 @@ class Runner:
             value = self.caller.call(job.body)
             return None if value is None else self._to_json(job, value)
         result = results.from_record(self.task, job.data)
-        signals.task_started.send_robust(**_about(result))
+        signals.task_started.send_robust(**_signal_arguments(result))
         try:
             value = self._to_json(job, self.caller.call(job.body, result))
         except BaseException as error:
-            if self._ends_with(job, result, error):
+            if self._fails_for_good(job, result, error):
                 with unlogged():
-                    signals.task_finished.send_robust(**_about(result))
+                    signals.task_finished.send_robust(**_signal_arguments(result))
             raise
         if not job.this_attempt.settled:
             results.finish(result, TaskResultStatus.SUCCESSFUL, value)
-            signals.task_finished.send_robust(**_about(result))
+            signals.task_finished.send_robust(**_signal_arguments(result))
         return value
 
     async def arun(self, job: RunningJob) -> Any:
         if not (self.caller.needs_result or hears_runs()):
-            value = await self.caller.acall(job.body)
+            value = await self.caller.call(job.body)
             return None if value is None else await self._ato_json(job, value)
         result = results.from_record(self.task, job.data)
-        await signals.task_started.asend_robust(**_about(result))
+        await signals.task_started.asend_robust(**_signal_arguments(result))
         try:
-            value = await self._ato_json(job, await self.caller.acall(job.body, result))
+            value = await self._ato_json(job, await self.caller.call(job.body, result))
         except BaseException as error:
-            if self._ends_with(job, result, error):
+            if self._fails_for_good(job, result, error):
                 with unlogged():
-                    await signals.task_finished.asend_robust(**_about(result))
+                    await signals.task_finished.asend_robust(**_signal_arguments(result))
             raise
         if not job.this_attempt.settled:
             results.finish(result, TaskResultStatus.SUCCESSFUL, value)
-            await signals.task_finished.asend_robust(**_about(result))
+            await signals.task_finished.asend_robust(**_signal_arguments(result))
         return value
 
     def _to_json(self, job: RunningJob, value: Any) -> Any:
@@ -99,8 +99,8 @@ class Runner:
                 raise
             await job.adead_letter(error)
 
-    def _ends_with(self, job: RunningJob, result: AnyResult, error: BaseException) -> bool:
-        """Mark the result failed if this error is its last, and can be signalled from here."""
+    def _fails_for_good(self, job: RunningJob, result: AnyResult, error: BaseException) -> bool:
+        """If this error kills the task and task_finished can be sent from here, mark the result failed."""
         attempt = job.this_attempt
         # A receiver's writes would roll back with an atomic task's, and a cancel is reported by its sender.
         if self.handler.atomic or isinstance(error, CancelledError) or not attempt.dies_of(error):
@@ -114,13 +114,13 @@ class Runner:
 
 @receiver(job_dead)
 def signal_other_deaths(job: Record, using: str, **kwargs: Any) -> None:
-    """A task also finishes by a kill, a crash or a cancel, where no code of its own gets to say so."""
+    """Send task_finished for a task that was killed, cancelled or crashed, and so could not send it."""
     if not job.task or was_reported(job.id, _SIGNAL) or not hears_runs():
         return
     if task := registry.find(job.task):
         with unlogged():
-            signals.task_finished.send_robust(**_about(results.from_record(task, job)))
+            signals.task_finished.send_robust(**_signal_arguments(results.from_record(task, job)))
 
 
-def _about(result: AnyResult) -> dict[str, Any]:
+def _signal_arguments(result: AnyResult) -> dict[str, Any]:
     return {"sender": type(result.task.get_backend()), "task_result": result}

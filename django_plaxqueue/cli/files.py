@@ -18,7 +18,7 @@ from django_plaxqueue.cli.parsing import argument
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import BodyTooLarge, InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.db.database import write_alias
-from django_plaxqueue.store.jobs.insert import Row
+from django_plaxqueue.store.jobs.new_jobs import Row
 from django_plaxqueue.values import bodies
 
 #: A file is sent in batches of about this many characters, counting ROW_WEIGHT for each row's other columns.

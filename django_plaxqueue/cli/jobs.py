@@ -12,11 +12,10 @@ from django_plaxqueue.cli.parsing import (
     QUEUE,
     Commands,
     argument,
-    label,
     primitive_of,
     queue_of,
 )
-from django_plaxqueue.client.lookup import find_job
+from django_plaxqueue.client.job_ids import find_job
 from django_plaxqueue.client.primitive import get_primitive
 from django_plaxqueue.errors import NotFound
 from django_plaxqueue.store.db.database import write_alias
@@ -58,8 +57,8 @@ def show(console: Console, options: Namespace) -> None:
     if options.group not in (None, owner.group) or (
         options.primitive and primitive_of(options).id != owner.id
     ):
-        raise NotFound(f"Job {job.id} is not there, but in {label(owner)}.")
-    shown = {"id": job.id, "primitive": label(owner), "queue": job.queue, "status": job.status}
+        raise NotFound(f"Job {job.id} is not there, but in {owner.full_name}.")
+    shown = {"id": job.id, "primitive": owner.full_name, "queue": job.queue, "status": job.status}
     shown |= {name: value for name, value in as_dict(job).items() if value not in (None, {})}
     shown |= {"body": as_json(job.body)} | ({} if job.result is None else {"result": as_json(job.result)})
     if job.last_error:

@@ -14,7 +14,7 @@ from django_plaxqueue.cli.parsing import (
     PAGING,
     Commands,
     argument,
-    labels,
+    full_names,
     primitive_of,
 )
 from django_plaxqueue.client.audit import audit_entries
@@ -58,7 +58,7 @@ def audit(console: Console, options: Namespace) -> None:
         using=options.database,
         **{name: getattr(options, name) for name in ("group", "queue", "action", "actor", "limit", "after")},
     )
-    names = labels(options)
+    names = full_names(options)
     rows = (
         as_dict(entry)
         | {

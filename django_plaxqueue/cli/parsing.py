@@ -99,7 +99,7 @@ def subcommands(parser: ArgumentParser) -> Any:
 
 
 def _keep_errors_short(parser: ArgumentParser) -> None:
-    # Only errors print the usage this way. --help does not.
+    # argparse calls this before each error message. --help does not use it.
     parser.print_usage = lambda file=None: None  # type: ignore[method-assign]
 
 
@@ -122,9 +122,5 @@ def queue_of(options: Namespace) -> Queue:
     return primitive_of(options).queue(options.queue)
 
 
-def label(primitive: Primitive) -> str:
-    return f"{primitive.group}/{primitive.name}"
-
-
-def labels(options: Namespace) -> dict[UUID | None, str]:
-    return {primitive.id: label(primitive) for primitive in list_primitives(using=options.database)}
+def full_names(options: Namespace) -> dict[UUID | None, str]:
+    return {primitive.id: primitive.full_name for primitive in list_primitives(using=options.database)}

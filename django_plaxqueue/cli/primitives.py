@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from django_plaxqueue.cli.console import Console, as_dict, counted
-from django_plaxqueue.cli.parsing import GROUP, ONLY_GROUP, Commands, argument, label, primitive_of
+from django_plaxqueue.cli.parsing import GROUP, ONLY_GROUP, Commands, argument, primitive_of
 from django_plaxqueue.client.primitive import LOCK_WAIT, create_primitive, list_primitives
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE, STATUSES
 
@@ -44,7 +44,7 @@ def pause(console: Console, options: Namespace) -> None:
     """
     primitive = primitive_of(options)
     primitive.pause()
-    console.result(primitive.info(), f"Paused {label(primitive)}. Sends fail until it is resumed.")
+    console.result(primitive.info(), f"Paused {primitive.full_name}. Sends fail until it is resumed.")
 
 
 @commands.add("resume", *NAMED)
@@ -52,7 +52,7 @@ def resume(console: Console, options: Namespace) -> None:
     """End a pause."""
     primitive = primitive_of(options)
     primitive.resume()
-    console.result(primitive.info(), f"Resumed {label(primitive)}.")
+    console.result(primitive.info(), f"Resumed {primitive.full_name}.")
 
 
 @commands.add("snapshot", *NAMED, argument("snapshot", nargs="?", help="its name (default: the time in UTC)"))
@@ -76,7 +76,7 @@ def restore(console: Console, options: Namespace) -> None:
     if console.interactive:
         preview = primitive.preview_restore(options.snapshot)
         console.confirm(
-            f"This puts back {counted(preview.restored)} in {label(primitive)}. It drops "
+            f"This puts back {counted(preview.restored)} in {primitive.full_name}. It drops "
             f"{counted(preview.dropped, 'newer job')}, and {counted(preview.rerun, 'finished job')} "
             f"will run again. Of the dropped jobs, {preview.dropped_unfinished:,} have not finished. "
             f"It undoes the replay or removal of {counted(preview.reverted)}, "
@@ -116,7 +116,7 @@ def fork(console: Console, options: Namespace) -> None:
 def delete(console: Console, options: Namespace) -> None:
     """Delete a primitive with its jobs, archive, snapshots and subscriptions."""
     primitive = primitive_of(options)
-    name = label(primitive)
+    name = primitive.full_name
     if console.interactive and primitive.id != DEFAULT_PRIMITIVE:  # That one will be refused.
         jobs = sum(as_dict(queue)[status] for queue in primitive.queues() for status in STATUSES)
         kept = counted(len(primitive.snapshots()), "snapshot")

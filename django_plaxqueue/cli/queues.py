@@ -3,7 +3,7 @@
 from argparse import SUPPRESS, Namespace
 
 from django_plaxqueue.cli.console import Console, as_text
-from django_plaxqueue.cli.parsing import PRIMITIVE, QUEUE, Commands, argument, label, primitive_of, queue_of
+from django_plaxqueue.cli.parsing import PRIMITIVE, QUEUE, Commands, argument, primitive_of, queue_of
 from django_plaxqueue.cli.sending import whole_or_none
 from django_plaxqueue.values.limits import NAMES
 
@@ -28,7 +28,7 @@ def queues(console: Console, options: Namespace) -> None:
     columns = f"queue ready delayed {waiting} leased done dead oldest_ready_at held"
     console.table(found, columns, "No queues.")
     if primitive.paused:
-        console.note(f"{label(primitive)} is paused.")
+        console.note(f"{primitive.full_name} is paused.")
 
 
 @commands.add(

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from django_plaxqueue import schedule_text
 from django_plaxqueue.cli.console import Console, as_dict, as_text
-from django_plaxqueue.cli.parsing import PRIMITIVE, Commands, argument, labels, queue_of
+from django_plaxqueue.cli.parsing import PRIMITIVE, Commands, argument, full_names, queue_of
 from django_plaxqueue.client import saved_schedules, schedules
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.values.cron import MISSED
@@ -101,7 +101,7 @@ def sync(console: Console, options: Namespace) -> None:
 def _list(console: Console, options: Namespace, limit: int | None = None, after: str | None = None) -> None:
     if limit is None and not console.json:
         limit = SHOWN
-    page, names = schedules.list_schedules(options.database, limit=limit, after=after), labels(options)
+    page, names = schedules.list_schedules(options.database, limit=limit, after=after), full_names(options)
     rows = (
         as_dict(each) | {"timing": str(each.timing), "primitive": names.get(each.primitive_id)}
         for each in page

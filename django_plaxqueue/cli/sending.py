@@ -13,7 +13,7 @@ from django_plaxqueue.client import exports
 from django_plaxqueue.client.primitive import get_primitive
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store.jobs.insert import Row
+from django_plaxqueue.store.jobs.new_jobs import Row
 from django_plaxqueue.values import bodies, scalars
 from django_plaxqueue.values.messages import OPTIONS, Message
 

@@ -9,7 +9,7 @@ from django_plaxqueue.client.receiving import Jobs, Receiving, wait_seconds
 from django_plaxqueue.client.twins import clean_up, shared
 from django_plaxqueue.client.waiting import POLL, Stop
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store.jobs.claim import Request
+from django_plaxqueue.store.jobs.claim_request import Request
 from django_plaxqueue.values.durations import Duration
 
 

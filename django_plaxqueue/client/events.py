@@ -5,7 +5,6 @@ from typing import Any
 from django_plaxqueue import conf
 from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.errors import NotFound
 from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.statements import Address
@@ -26,7 +25,7 @@ def send_event(job_id: JobId, name: str, payload: Any = None, *, using: str | No
     id = job_number(using, job_id)
     for primitive, queue in read.jobs(using, id=id).values_list("primitive_id", "queue"):
         return waits.send_event(Address(using, primitive, queue), id, name, text)
-    raise NotFound(f"There is no job {id} here. It may have been deleted, archived or purged.")
+    raise read.no_job(id)
 
 
 asend_event = twin(send_event)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django_plaxqueue.client.sending import to_row
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store.jobs.insert import Row
+from django_plaxqueue.store.jobs.new_jobs import Row
 from django_plaxqueue.store.queries import finished
 from django_plaxqueue.store.queries.scopes import QueueName
 from django_plaxqueue.values import scalars

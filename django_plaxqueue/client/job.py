@@ -24,7 +24,7 @@ PROGRESS_EVERY = 0.5
 _UNREAD = object()
 # PostgreSQL has checked the text, so the checks that json.loads() adds would be wasted.
 _parse = json.JSONDecoder().raw_decode
-ID, TOKEN, BODY = AT["id"], AT["token"], AT["body"]
+TOKEN, BODY = AT["token"], AT["body"]
 
 
 def _column(name: str) -> Any:
@@ -33,7 +33,7 @@ def _column(name: str) -> Any:
 
 
 class ReceivedJob:
-    """Nothing is parsed until it is asked for, and no attribute queries."""
+    """A claimed job. Its body and meta are parsed on first use, and no attribute runs a query."""
 
     # Defaults live on the class, since a worker makes tens of thousands of these a second.
     _body: Any = _UNREAD

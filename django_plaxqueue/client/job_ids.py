@@ -1,4 +1,4 @@
-"""Turning the ids that callers pass, which may be those of task results, into job numbers."""
+"""Finding jobs by the ids that callers pass, which may be those of task results."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,8 @@ from django_plaxqueue.errors import NotFound
 from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.store.jobs import read
 from django_plaxqueue.values import result_ids
+from django_plaxqueue.values.records import Record
+from django_plaxqueue.values.result_ids import JobId
 
 
 def job_numbers(using: str | None, ids: Iterable[object], what: str = "job_id") -> list[int]:
@@ -24,3 +26,8 @@ def job_number(using: str | None, id: object, what: str = "job_id") -> int:
     for number in job_numbers(using, [id], what):
         return number
     raise NotFound(f"There is no job {id} here.")
+
+
+def find_job(job_id: JobId, *, using: str | None = None) -> Record:
+    """A job of any queue of any primitive."""
+    return read.get(read.jobs(write_alias(using)), job_number(using, job_id))

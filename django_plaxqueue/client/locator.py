@@ -8,6 +8,7 @@ from uuid import UUID
 from django_plaxqueue.errors import NotFound
 from django_plaxqueue.store import primitives
 from django_plaxqueue.store.db.database import write_alias
+from django_plaxqueue.store.primitives import PrimitiveInfo
 from django_plaxqueue.store.statements import EVERY_QUEUE, Address
 from django_plaxqueue.values.scalars import DEFAULT_NAME, DEFAULT_PRIMITIVE
 
@@ -28,20 +29,23 @@ class Locator:
         if self.id is None and self.group == self.name == DEFAULT_NAME:
             self.id = DEFAULT_PRIMITIVE
 
+    def info(self) -> PrimitiveInfo:
+        """Look the primitive up. Raises NotFound."""
+        using = write_alias(self.using)
+        if self.id:
+            return primitives.by_id(using, self.id)
+        found = primitives.by_name(using, self.group, self.name)
+        self._last_seen[using] = found.id
+        return found
+
     def resolve(self) -> tuple[str, UUID]:
         """The alias and the id, looked up afresh: the primitive may have been deleted, or made again."""
-        using = write_alias(self.using)
-        if self.id == DEFAULT_PRIMITIVE:
-            return using, DEFAULT_PRIMITIVE
-        if self.id:
-            return using, primitives.by_id(using, self.id).id
-        self._last_seen[using] = primitives.find_id(using, self.group, self.name)
-        return using, self._last_seen[using]
+        return write_alias(self.using), DEFAULT_PRIMITIVE if self.id == DEFAULT_PRIMITIVE else self.info().id
 
     def address(self, queue: str = EVERY_QUEUE) -> Address:
         return Address(*self.resolve(), queue)
 
-    def assumed(self, queue: str) -> Address:
+    def last_known(self, queue: str) -> Address:
         """The address as it was last known, which spares the look-up."""
         using = write_alias(self.using)
         known = self.id or self._last_seen.get(using)
@@ -49,7 +53,7 @@ class Locator:
 
     def call(self, queue: str, function: Callable[[Address], T]) -> T:
         """Call a function with the last known address, and with a fresh one if it raises NotFound."""
-        address = self.assumed(queue)
+        address = self.last_known(queue)
         try:
             return function(address)
         except NotFound:
@@ -58,8 +62,8 @@ class Locator:
         return function(fresh)
 
     def change(self, queue: str, function: Callable[[Address], T]) -> T:
-        """The same, for a function that returns something false in place of raising."""
-        address = self.assumed(queue)
+        """As call(), for a function that returns something false where the other would raise NotFound."""
+        address = self.last_known(queue)
         if (result := function(address)) or self.id or (fresh := self.address(queue)) == address:
             return result
         return function(fresh)

@@ -61,6 +61,10 @@ class Primitive:
         return self._known().group if self.locator.id else self.locator.group
 
     @property
+    def full_name(self) -> str:
+        return f"{self.group}/{self.name}"
+
+    @property
     def paused(self) -> bool:
         return self._known().paused
 
@@ -70,8 +74,7 @@ class Primitive:
 
     def info(self) -> PrimitiveInfo:
         """Look the primitive up. Raises NotFound."""
-        at, using = self.locator, write_alias(self.locator.using)
-        self._info = primitives.by_id(using, at.id) if at.id else primitives.by_name(using, at.group, at.name)
+        self._info = self.locator.info()
         return self._info
 
     def queue(self, name: str, *, codec: Codec | None = None) -> Queue:

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 from django_plaxqueue import conf
 from django_plaxqueue.client.base import QueueBase
-from django_plaxqueue.client.job import ReceivedJob, decode_or_fail
-from django_plaxqueue.client.job import settle_all as settle_all
+from django_plaxqueue.client.job import ReceivedJob, decode_or_fail, settle_all
 from django_plaxqueue.client.twins import clean_up, shared
 from django_plaxqueue.client.waiting import NotYet, Stop, Timer, await_for, wait_for
 from django_plaxqueue.store.db.database import in_transaction
-from django_plaxqueue.store.jobs.claim import Blocker, Request, claim
+from django_plaxqueue.store.jobs.claim import claim
+from django_plaxqueue.store.jobs.claim_request import Blocker, Request
 from django_plaxqueue.store.queries import rollups
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import durations, scalars
@@ -77,7 +77,7 @@ class Receiving(QueueBase):
             batch = [ReceivedJob(address, row, self.codec) for row in found.rows]
             bad = set() if self.codec is None else {job.id for job in batch if not decode_or_fail(job)}
             jobs += [job for job in batch if job.id not in bad]
-            # A job fails here twice only if its lease is shorter than its decoding, and would for ever.
+            # A job comes back here only if its lease ends while it is decoded. Stop, or it would for ever.
             if len(jobs) == request.count or bad & failed or (not bad and len(batch) < size):
                 held_back = found.limited or found.blocker == Blocker.LIMITED
                 return NotYet(found.wait) if held_back and not jobs else jobs
@@ -91,7 +91,7 @@ class Receiving(QueueBase):
         return self.locator.call(self.name, attempt)
 
     async def _areceive(self, request: Request) -> Jobs:
-        # A claim goes on in its thread after a cancellation, when nobody is left to want what it finds.
+        # Cancelling this task does not stop the claim in its thread, so what that finds must be given back.
         claiming, abandoned = threading.Lock(), threading.Event()
         jobs: Jobs = []
 

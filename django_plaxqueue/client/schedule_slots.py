@@ -13,7 +13,8 @@ from django_plaxqueue.client.sending import encode_meta
 from django_plaxqueue.errors import NotFound, Paused, PlaxQueueError
 from django_plaxqueue.store import schedules as store
 from django_plaxqueue.store.db.database import transaction
-from django_plaxqueue.store.jobs.insert import Row, Sent
+from django_plaxqueue.store.jobs.insert import Sent
+from django_plaxqueue.store.jobs.new_jobs import Row
 from django_plaxqueue.store.schedules import Stored
 from django_plaxqueue.store.statements import acting_as
 from django_plaxqueue.values import scalars

@@ -34,7 +34,7 @@ def describe(error: object) -> dict[str, Any]:
 
 
 def encode_result(result: object) -> str | None:
-    """A result as JSON. The work is done by now, so one that cannot be stored becomes a note."""
+    """A result as JSON. The work is done by now, so one that cannot be stored is replaced by the reason."""
     if result is None:
         return None
     try:
@@ -128,14 +128,14 @@ class Settling(QueueBase):
         )
 
     def _change(self, receipt: str, change: Callable[[Address, int, str], object]) -> None:
-        """Make a fenced change, which returns something false if the fence stopped it."""
+        """`change` gets the receipt's id and token, and returns something false if they are not live."""
         if not (claim := split(receipt)):
             raise ReceiptMismatch(
                 "This is not a receipt that a receive gave out. A job from take() has none."
             )
         if self.locator.change(self.name, lambda address: change(address, *claim)):
             return
-        if leases.standing(self.locator.assumed(self.name), [Outcome(*claim)])[claim] == "expired":
+        if leases.standing(self.locator.last_known(self.name), [Outcome(*claim)])[claim] == "expired":
             raise LeaseExpired(f"The lease on job {claim[0]} ran out. Use a longer lease, or heartbeat().")
         raise ReceiptMismatch(
             f"This is not the live receipt of job {claim[0]} in queue {self.name}. "

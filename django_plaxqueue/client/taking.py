@@ -1,11 +1,10 @@
 """take() and process(): jobs that finish in the same transaction as their work."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from asgiref.sync import async_to_sync
 from django.db import OperationalError, connections
 from django.db.transaction import atomic
 
@@ -17,10 +16,10 @@ from django_plaxqueue.client.receiving import (
     wait_seconds,
 )
 from django_plaxqueue.client.settling import describe
-from django_plaxqueue.client.twins import shared
+from django_plaxqueue.client.twins import awaited, shared
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.db.database import is_conflict, transaction
-from django_plaxqueue.store.jobs.claim import Request
+from django_plaxqueue.store.jobs.claim_request import Request
 from django_plaxqueue.store.jobs.leases import UNSEEN_LEASE
 from django_plaxqueue.store.jobs.settle import KEEP_PLACE
 from django_plaxqueue.store.statements import Address
@@ -78,7 +77,7 @@ class Taking(Receiving):
     def _processor(
         self, fn: Callable[[Jobs], Any], count: int, retries: int, retry_on: Exceptions
     ) -> Callable[[], list[Any]]:
-        """Check the arguments of process(), and return its attempt: [what fn returned], or []."""
+        """Check the arguments of process(). The function returned gives [fn's result], or [] for no jobs."""
         if not callable(fn):
             raise InvalidArgument("process() takes a function of a list of jobs.")
         request = Request(scalars.whole(count, "max", 1), UNSEEN_LEASE)
@@ -116,17 +115,13 @@ class Taking(Receiving):
                     raise
 
 
-async def _awaited(result: Awaitable[T]) -> T:
-    return await result
-
-
 def _call_and_settle(using: str, jobs: Jobs, fn: Callable[[Jobs], Any]) -> tuple[list[Any], Exception | None]:
     try:
-        # The claim is outside this savepoint, so the jobs stay locked until the charge commits.
+        # The claim is outside this savepoint, so the jobs stay locked until their failure commits.
         with atomic(using):
             result = fn(list(jobs))
             if inspect.isawaitable(result):
-                result = async_to_sync(_awaited)(result)
+                result = awaited(result)
             connections[using].check_constraints()
     except Exception as error:
         settle_all(jobs, "retry", delay=KEEP_PLACE, **describe(error))

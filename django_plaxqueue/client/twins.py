@@ -1,11 +1,11 @@
-"""Async twins. They run the sync code in a thread; only waiting is natively async."""
+"""Async twins: `asend()` for `send()`, and so on. They run the sync code in a thread."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 
 from django_plaxqueue.store.db.connections import open_connections
 from django_plaxqueue.store.db.threads import on_shared_thread
@@ -27,10 +27,10 @@ def twin(function: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
 
 
 async def shared(function: Callable[[], R]) -> R:
-    """Like a twin, but it opens no connection for the caller.
+    """Call a sync function on one of a few shared threads, so that the caller needs no connection.
 
     Under ASGI each request has a thread of its own, whose connection would stay open for the length of a
-    wait. So that thread is used only if it has a connection already, which may hold a transaction.
+    wait. That thread is used only if it is connected already, since it may be in a transaction.
     """
     done: list[R] = await _if_connected(function)
     return done[0] if done else await on_shared_thread(function)
@@ -39,6 +39,15 @@ async def shared(function: Callable[[], R]) -> R:
 @sync_to_async
 def _if_connected(function: Callable[[], Any]) -> list[Any]:
     return [function()] if open_connections() else []
+
+
+def awaited(awaitable: Awaitable[R]) -> R:
+    """Await something from sync code."""
+
+    async def wait() -> R:
+        return await awaitable
+
+    return async_to_sync(wait)()
 
 
 async def clean_up(function: Callable[[], object]) -> None:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from uuid import UUID
 
-from django_plaxqueue.client.primitive import Primitive, get_primitive, list_primitives
+from django_plaxqueue.client.primitive import Primitive, get_primitive
 from django_plaxqueue.errors import Forbidden, NotFound
+from django_plaxqueue.store import primitives
+from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.store.primitives import PrimitiveInfo
 from django_plaxqueue.values import scalars
 
@@ -19,8 +21,7 @@ class Access:
     using: str | None
 
     def primitives(self) -> list[PrimitiveInfo]:
-        found = list_primitives(self.group, using=self.using)
-        return [PrimitiveInfo(each.id, each.group, each.name, each.paused, each.created_at) for each in found]
+        return primitives.listed(write_alias(self.using), group=self.group)
 
     def primitive(self, id_or_name: str) -> Primitive:
         """Another group's id is answered just like an id that nobody has."""
@@ -39,7 +40,7 @@ class Access:
         return name
 
 
-# A client that is kept spares sends and receives the look-up of its name. Read it with info() only.
+# Cached, so that sends and receives skip the look-up of the name. Its attributes go stale: use info().
 @lru_cache(maxsize=1024)
 def _by_name(name: str, group: str, using: str | None) -> Primitive:
     return get_primitive(name, group=group, using=using)

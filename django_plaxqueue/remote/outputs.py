@@ -58,6 +58,7 @@ class DeliveredJob:
     tenant: str | None
 
 
+_DELIVERED = [each.name for each in fields(DeliveredJob)]
 _SHOWN = {each.name: each.type for each in fields(Record) if each.name != "result_secret"}
 _SHOWN["result_id"] = str | None
 if TYPE_CHECKING:
@@ -77,20 +78,9 @@ class Unavailable(PlaxQueueError):
     status = 503
 
 
-def delivered(
-    job: ReceivedJob,
-) -> tuple[int, Any, dict[str, Any], int, int, int | None, str | None, str | None]:
+def delivered(job: ReceivedJob) -> dict[str, Any]:
     """The fields of a DeliveredJob."""
-    return (
-        job.id,
-        job.body,
-        job.meta,
-        job.priority,
-        job.attempts,
-        job.max_attempts,
-        job.last_error,
-        job.tenant,
-    )
+    return {name: getattr(job, name) for name in _DELIVERED}
 
 
 def shown(record: Record) -> JobRecord:

@@ -41,6 +41,7 @@ class PrimitiveInfo:
     created_at: datetime | None
 
 
+#: The condition for the rows of the statement's primitive.
 MINE = f"primitive_id = {PRIMITIVE}"
 
 _DEFAULT = f"'{DEFAULT_PRIMITIVE}'::uuid, '{DEFAULT_NAME}', '{DEFAULT_NAME}'"
@@ -88,10 +89,6 @@ def by_id(using: str, id: UUID) -> PrimitiveInfo:
     raise NotFound(f"There is no primitive {id}.")
 
 
-def find_id(using: str, group: str, name: str) -> UUID:
-    return by_name(using, group, name).id
-
-
 def create(using: str, group: str, name: str) -> PrimitiveInfo:
     address = Address(using, uuid4())
     given = {"group": group, "name": name, "reserved": group == name == DEFAULT_NAME}
@@ -133,7 +130,7 @@ def _other_tables() -> list[str]:
         for model in models.Job._meta.app_config.get_models()
         if hasattr(model, "primitive_id") and model not in (models.Job, models.SnapshotJob, models.AuditEntry)
     ]
-    # Samples go first, as in a roll-up: the other order could deadlock with one.
+    # Samples go first, since a roll-up also locks them first. The other order could deadlock with it.
     return [model._meta.db_table for model in sorted(owned, key=lambda model: model is not models.Sample)]
 
 
@@ -145,7 +142,10 @@ def owns_job(address: Address) -> str:
 
 
 def remove_jobs(address: Address, only: str = "true") -> int:
-    """Remove jobs and all notes in one statement, so that a send which commits meanwhile keeps both."""
+    """Remove the primitive's jobs with their key checks and turns.
+
+    It is one statement, so a send that commits meanwhile keeps its job and those rows alike.
+    """
     sql = Transition(
         f"DELETE FROM plaxqueue_job AS job WHERE ({owns_job(address)}) AND ({only})",
         UNFINISHED | FINISHED,
@@ -178,7 +178,7 @@ def locked(address: Address, *, exclusive: float | None = None) -> Iterator[None
     ):
         lock = SHARE_LOCK if exclusive is None else f"pg_advisory_xact_lock({LOCK_KEY}) IS NULL"
         execute(address.using, f"SELECT {lock}", address.params())
-        # A statement of its own, to see what the lock's last holder did.
+        # A second statement, since the first one's snapshot is from before the wait for the lock.
         [(state,)] = execute(address.using, f"SELECT {STATE}", address.params())
         if state != "paused":
             require_open(state, address.primitive)
@@ -199,5 +199,5 @@ def _lock_timeout(address: Address, seconds: float) -> Iterator[None]:
             f"Primitive {address.primitive} is busy, and nothing was changed: another transaction that uses "
             f"its jobs did not end within {seconds:g}s. Pause the primitive and try again, or wait longer."
         ) from None
-    # After an error, the rollback does this.
+    # After an error, the rollback restores the setting.
     execute(address.using, _SET_TIMEOUT, {"timeout": previous})

@@ -60,13 +60,9 @@ def find(using: str, **equal: object) -> list[TokenRecord]:
 
 
 def _entry(action: str, detail: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "actor": actor.get(),
-        "action": action,
-        "primitive": None,
-        "queue": None,
-        "detail": json.dumps(detail),
-    }
+    """The parameters of an audited() change. A token belongs to a group, and to no one primitive."""
+    entry = {"actor": actor.get(), "action": action, "detail": json.dumps(detail)}
+    return entry | {"primitive": None, "queue": None}
 
 
 def _record(row: tuple[Any, ...]) -> TokenRecord:

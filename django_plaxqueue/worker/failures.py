@@ -9,7 +9,7 @@ import psycopg
 from django.db import connections
 
 from django_plaxqueue.client.settling import describe
-from django_plaxqueue.store.jobs.claim import AT, Row
+from django_plaxqueue.store.jobs.claimed import AT, Row
 from django_plaxqueue.store.jobs.settle import KEEP_PLACE, Action, Outcome
 from django_plaxqueue.values import durations
 from django_plaxqueue.values.records import WORKER_DIED

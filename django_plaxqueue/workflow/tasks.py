@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby, islice
 from typing import Any
 from uuid import UUID
 
-from asgiref.sync import async_to_sync
 from django.utils import timezone
 
 from django_plaxqueue.backend import registry, results
@@ -18,10 +18,11 @@ from django_plaxqueue.backend.listeners import hears_enqueues
 from django_plaxqueue.backend.options import our_backend
 from django_plaxqueue.client.locator import Locator
 from django_plaxqueue.client.settling import describe
+from django_plaxqueue.client.twins import awaited
 from django_plaxqueue.errors import AlreadyExists, InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.store.jobs import insert
-from django_plaxqueue.store.jobs.insert import Row
+from django_plaxqueue.store.jobs.new_jobs import Row
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.store.workflows import children
 from django_plaxqueue.values import job_options, result_ids, scalars
@@ -53,10 +54,8 @@ def run_inline(calls: Iterable[Call[Any]]) -> list[Any]:
         body = results.to_body(task, *caller.encode_arguments(call.args, call.kwargs))
         result = results.ready(task, "0", body, timezone.now())
         try:
-            if caller.is_async:
-                value = async_to_sync(_awaited)(caller.acall(body, result))
-            else:
-                value = caller.call(body, result)
+            value = caller.call(body, result)
+            value = awaited(value) if caller.is_async else value
             entries.append([task.module_path, caller.encode_result(value)])
         except Exception as error:
             described = describe(error)
@@ -67,10 +66,6 @@ def run_inline(calls: Iterable[Call[Any]]) -> list[Any]:
 def decoder(name: str) -> Callable[[Any], Any]:
     """For a task that a deploy has removed, the value stays JSON."""
     return caller_for(task).decode_result if (task := registry.find(name)) else lambda value: value
-
-
-async def _awaited(coroutine: Any) -> Any:
-    return await coroutine
 
 
 def _numbered(calls: Iterable[object]) -> Iterator[tuple[int, Call[Any]]]:
@@ -93,6 +88,8 @@ class _Target:
 
 
 class _Parent:
+    """Enqueues the children of one step."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._address, self._options = context, context.address, job_options.current()
         self._primitives: dict[str, UUID] = {}
@@ -100,7 +97,7 @@ class _Parent:
     def enqueue(self, chunk: list[tuple[int, Call[Any]]], gather_id: UUID) -> None:
         rows: defaultdict[Address, list[tuple[_Target, Row]]] = defaultdict(list)
         for options, calls in groupby(chunk, lambda numbered: numbered[1].options):
-            # The blocks that are open now may be those of a generator that has gone on to later calls.
+            # Each call has its own job_options(). Those in force now may be a generator's, for a later call.
             with job_options.lifted(), job_options.job_options(**job_options.merge(self._options, options)):
                 targets: dict[int, _Target] = {}
                 for position, call in calls:
@@ -133,8 +130,8 @@ class _Parent:
                 f"on {self._address.using!r}, so they could not commit together."
             )
         if backend.alias not in self._primitives:
-            # A workflow in a fork, or in any primitive that a worker was pointed at, has its children there.
-            at_home = _names(backend.locator) == _names(self._home)
+            # Children of the workflow's own backend go to the primitive that it runs in, such as a fork.
+            at_home = replace(backend.locator, using=None) == replace(self._home, using=None)
             primitive = self._address.primitive if at_home else backend.locator.resolve()[1]
             self._primitives[backend.alias] = primitive
         return _Target(task, backend, Address(using, self._primitives[backend.alias], task.queue_name))
@@ -156,10 +153,6 @@ class _Parent:
         job = self._context.job
         backend = our_backend(job.body.get("backend", scalars.DEFAULT_NAME)) if job.task else None
         return backend.locator if backend else self._context.attempt.handler.locator
-
-
-def _names(locator: Locator) -> object:
-    return locator.id, locator.group, locator.name
 
 
 def _insert(address: Address, rows: list[tuple[_Target, Row]]) -> None:

@@ -16,7 +16,7 @@ from django_plaxqueue import (
     schedule,
 )
 from django_plaxqueue.backend.framework import TaskResultDoesNotExist
-from django_plaxqueue.client.lookup import find_job
+from django_plaxqueue.client.job_ids import find_job
 from django_plaxqueue.errors import InvalidArgument, NotFound
 from django_plaxqueue.models import ArchivedJob, Job
 from django_plaxqueue.testing import advance

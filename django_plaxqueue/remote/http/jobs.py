@@ -93,7 +93,7 @@ def receive(call: Call, data: inputs.Receive = RECEIVE_DEFAULTS) -> Items[Leased
     queue, longest = call.queue, data.checked_wait()
 
     def leased(jobs: Jobs) -> Items[LeasedJob]:
-        return Items([LeasedJob(*delivered(job), job.receipt) for job in jobs])
+        return Items([LeasedJob(**delivered(job), receipt=job.receipt) for job in jobs])
 
     async def wait() -> Items[LeasedJob]:
         return leased(await long_poll(call, queue, data.max, data.lease, longest))
@@ -109,7 +109,7 @@ def take(call: Call, data: inputs.Take = TAKE_DEFAULTS) -> Items[DeliveredJob] |
     count = scalars.whole(data.max, "max", 1, scalars.MAX_BATCH)
 
     def taken(jobs: Jobs) -> Items[DeliveredJob]:
-        return Items([DeliveredJob(*delivered(job)) for job in jobs])
+        return Items([DeliveredJob(**delivered(job)) for job in jobs])
 
     async def wait() -> Items[DeliveredJob]:
         # Leased first, so that they can go back if the token has ended meanwhile.

@@ -7,7 +7,7 @@ from ninja import Query
 from pydantic import Field
 
 from django_plaxqueue.errors import Forbidden
-from django_plaxqueue.remote import inputs
+from django_plaxqueue.remote import events, inputs
 from django_plaxqueue.remote.http.api import QUEUE, Call, route
 from django_plaxqueue.remote.outputs import Empty, JobRecord, SentJob, shown, shown_page
 from django_plaxqueue.store.jobs.limits import QueueSettings
@@ -94,14 +94,17 @@ def cancel(call: Call, job_id: inputs.JobIdInUrl) -> None:
     call.queue.cancel(job_id)
 
 
+@route("POST", f"{JOB}/events", "send", events.SentEvent)
+def send_event(call: Call, job_id: inputs.JobIdInUrl, data: events.Event) -> events.SentEvent:
+    """Give a workflow an event, before or during its wait. A task is named by its result's id."""
+    return events.send(call.queue, job_id, data)
+
+
 @route("POST", f"{QUEUE}/requeue", "manage", Changed, slow=True)
 def requeue_many(call: Call, data: RequeueMany) -> Changed:
     """Make done or dead jobs ready again. One whose dedupe_key another job holds stays as it is."""
-    return Changed(
-        call.queue.select(data.status, older_than=data.older_than, ids=data.ids, tenant=data.tenant).requeue(
-            data.spread
-        )
-    )
+    jobs = call.queue.select(data.status, older_than=data.older_than, ids=data.ids, tenant=data.tenant)
+    return Changed(jobs.requeue(data.spread))
 
 
 @route("POST", f"{QUEUE}/purge", "manage", Changed, slow=True)

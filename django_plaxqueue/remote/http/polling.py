@@ -8,7 +8,8 @@ from functools import partial
 
 from django_plaxqueue import Queue, acting_as
 from django_plaxqueue.client import tokens
-from django_plaxqueue.client.receiving import Jobs, settle_all
+from django_plaxqueue.client.job import settle_all
+from django_plaxqueue.client.receiving import Jobs
 from django_plaxqueue.client.twins import shared
 from django_plaxqueue.errors import Unauthorized
 from django_plaxqueue.remote.http.api import Call
@@ -20,7 +21,7 @@ RECHECK = 1.0
 
 @dataclass(slots=True)
 class TokenCheck:
-    """What the waiters of one token share. It only says when to look; the database decides."""
+    """When the requests that wait with one token next look it up, and whether one found it refused."""
 
     due: float = 0.0
     ended: bool = False

@@ -18,7 +18,7 @@ from django.views.decorators.csrf import csrf_exempt
 
 from django_plaxqueue.client.twins import shared
 from django_plaxqueue.errors import NotFound
-from django_plaxqueue.remote.http import converters, jobs, managing, metrics, primitives, workflows  # noqa: F401
+from django_plaxqueue.remote.http import converters, jobs, managing, metrics, primitives  # noqa: F401
 from django_plaxqueue.remote.http.api import Later, api, refuse, respond
 from django_plaxqueue.remote.outputs import Error
 from django_plaxqueue.store.db.connections import open_connections
@@ -78,7 +78,7 @@ async def _finish(request: HttpRequest, later: Later) -> HttpResponse:
         return api.on_exception(request, error)
 
 
-def describe(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+def openapi(request: HttpRequest, **kwargs: Any) -> HttpResponse:
     return JsonResponse(api.get_openapi_schema(path_prefix=request.path.removesuffix("openapi.json")))
 
 
@@ -89,8 +89,8 @@ def unknown(request: HttpRequest, **kwargs: Any) -> HttpResponse:
 def _patterns(make_view: Callable[[View], View]) -> list[URLPattern]:
     return [
         *(path(str(each.pattern), _exempt(make_view(each.callback)), name=each.name) for each in _ROUTES),
-        path("openapi.json", _exempt(make_view(describe)), name="openapi"),
-        # No wider, so that a site can have paths of its own under the same prefix.
+        path("openapi.json", _exempt(make_view(openapi)), name="openapi"),
+        # Only below primitives/, so that a site can have paths of its own under the same prefix.
         re_path(r"^primitives/", _exempt(make_view(unknown))),
     ]
 

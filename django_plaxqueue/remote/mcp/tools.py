@@ -188,7 +188,7 @@ async def queue_receive(access: Access, given: Receive) -> Items[LeasedJob]:
     """
     queue = await sync_to_async(given.find_queue)(access)
     jobs = await queue.areceive(given.max, given.lease, given.checked_wait())
-    return Items([LeasedJob(*delivered(job), job.receipt) for job in jobs])
+    return Items([LeasedJob(**delivered(job), lease_token=job.receipt) for job in jobs])
 
 
 @tool("Extend a lease")

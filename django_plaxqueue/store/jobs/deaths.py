@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from django.db import DatabaseError, connections
+from django.db.transaction import on_commit
 
 from django_plaxqueue.signals import job_dead
 from django_plaxqueue.store.callbacks import run_site_code
@@ -25,11 +26,10 @@ def announce(address: Address, dead: Mapping[int, BaseException | None]) -> None
 
     if not dead:
         return
-    connection = connections[address.using]
-    if connection.in_atomic_block and in_transaction(address.using):
-        connection.on_commit(report, robust=True)
+    if connections[address.using].in_atomic_block and in_transaction(address.using):
+        on_commit(report, address.using, robust=True)
         return
-    # It has committed, or no commit hook would ever run: in a TestCase, or under manual management.
+    # The change has committed, or else no commit hook would run: in a TestCase, or with autocommit off.
     try:
         report()
     except DatabaseError as error:

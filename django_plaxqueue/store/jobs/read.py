@@ -43,7 +43,11 @@ def by_index(queryset: "JobQuerySet", status: str) -> list["JobQuerySet"]:
 def get(queryset: "JobQuerySet", id: int) -> Record:
     for found in records(queryset.filter(id=id)):
         return found
-    raise NotFound(f"There is no job {id} here. It may have been deleted, archived or purged.")
+    raise no_job(id)
+
+
+def no_job(id: int) -> NotFound:
+    return NotFound(f"There is no job {id} here. It may have been deleted, archived or purged.")
 
 
 def past(queryset: "JobQuerySet", column: str, microseconds: int, id: int) -> "JobQuerySet":
