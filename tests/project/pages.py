@@ -14,7 +14,9 @@ from typing import NamedTuple
 
 import django
 
-FENCE = re.compile(r"^( *<!-- not run: .+ -->\n)? *```(\w*).*\n((?:.*\n)*?) *```$", re.MULTILINE)
+FENCE = re.compile(r"^(?: *<!-- (.+) -->\n)? *```(\w*).*\n((?:.*\n)*?) *```$", re.MULTILINE)
+#: A comment before a block that reads what a worker has done by then.
+AFTER_WORKER = "meanwhile: the worker runs"
 
 
 class Block(NamedTuple):
@@ -22,6 +24,7 @@ class Block(NamedTuple):
     code: str
     lines_before: int
     runnable: bool
+    after_worker: bool
 
 
 def blocks(page):
@@ -31,7 +34,8 @@ def blocks(page):
             language=match[2],
             code=textwrap.dedent(match[3]),
             lines_before=text.count("\n", 0, match.start(3)),
-            runnable=match[2] == "python" and not match[1],
+            runnable=match[2] == "python" and not (match[1] or "").startswith("not run: "),
+            after_worker=match[1] == AFTER_WORKER,
         )
         for match in FENCE.finditer(text)
     ]
@@ -50,8 +54,14 @@ def become_the_readers_site():
 
 
 def run_page(page):
+    from django_plaxqueue import drain, get_queue
+
     module = sys.modules["page"] = types.ModuleType("page")  # A task is found by its module's name.
+    sys.modules["shop.tasks"] = module  # What a page has the reader save there, it imports from there.
     for block in blocks(page):
+        if block.after_worker:
+            get_queue("default").select("dead").requeue()  # As the reader did in the admin.
+            drain()
         if block.runnable:
             # The padding gives a traceback the page's own line numbers.
             source = "\n" * block.lines_before + block.code

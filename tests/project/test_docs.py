@@ -23,11 +23,32 @@ def test_examples_run(page, example_env):
     run_examples(page, example_env)
 
 
+def without_blocks(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", without_blocks(page), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """The file and the anchor of each link that stays in the repository."""
+    prose = re.sub(r"`.*?`", "", without_blocks(page), flags=re.DOTALL)
+    found = re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose)
+    return [((page.parent / name).resolve() if name else page, anchor) for name, anchor in found]
+
+
 @each(PAGES)
-def test_links_lead_to_files(page):
-    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    assert [file for file, _ in links(page) if not file.exists()] == []
+    assert [
+        (file.name, anchor) for file, anchor in links(page) if anchor and anchor not in anchors(file)
+    ] == []
+
+
+def test_the_readme_lists_every_page():
+    assert set(ROOT.glob("docs/*.md")) <= {file for file, _ in links(ROOT / "README.md")}
 
 
 def test_a_broken_example_fails_at_its_line(tmp_path, example_env):

@@ -25,7 +25,7 @@ from django_plaxqueue import get_queue
 
 client = Client(headers={"host": "localhost"})
 client.force_login(User.objects.create_superuser("admin"))
-[job] = get_queue("emails").jobs(status="done").data
+[job] = get_queue("default").jobs(status="done").data
 page = client.get(reverse("admin:django_plaxqueue_job_change", args=[job.id])).text
 files = re.findall(r'"/static/([^"]*plaxqueue[^"]*)"', page)
 assert files and all(map(finders.find, files)), files
@@ -71,8 +71,14 @@ def test_the_readme_takes_a_new_site_to_a_finished_job(source, request, tmp_path
     def python(*args):
         return run(tmp_path / "venv/bin/python", *args, cwd=site, env=bare_env)
 
+    # On Django 5.2, the README sends its reader to the set-up in docs/tasks.md.
+    extra, apps, framework = "", ["shop"], "django.tasks"
+    if django.VERSION < (6, 0):
+        extra, apps, framework = "[tasks]", ["shop", "django_tasks"], "django_tasks"
+
+    location = request.getfixturevalue(source)
     install = shlex.split(step("pip install"))
-    install[install.index("path/to/django-plaxqueue")] = str(request.getfixturevalue(source))
+    install[install.index("path/to/django-plaxqueue")] = f"django-plaxqueue{extra} @ {location}"
     run(*UV, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
     run(*UV, *install, "--python", "venv", "django=={}.{}.*".format(*django.VERSION), cwd=tmp_path)
 
@@ -81,12 +87,12 @@ def test_the_readme_takes_a_new_site_to_a_finished_job(source, request, tmp_path
     python("-m", "django", "startproject", "mysite", ".")
     python("manage.py", "startapp", "shop")
     with (site / "mysite/settings.py").open("a") as settings:
-        settings.write(f"DATABASES['default'] = {database(empty_database)}\nINSTALLED_APPS += ['shop']\n")
+        settings.write(f"DATABASES['default'] = {database(empty_database)}\nINSTALLED_APPS += {apps}\n")
         settings.write(step("# mysite/settings.py"))
-    (site / "shop/queues.py").write_text(step("# shop/queues.py"))
+    (site / "shop/tasks.py").write_text(step("# shop/tasks.py").replace("django.tasks", framework))
 
     migrate, work = (shlex.split(line)[1:] for line in step("python manage.py").splitlines())
     python(*migrate)
-    python("manage.py", "shell", "--command", step("from django_plaxqueue import get_queue"))
+    python("manage.py", "shell", "--command", step("from shop.tasks import"))
     assert "Welcome, sam@example.com" in python(*work, "--burst")
     assert "sam@example.com" in python("manage.py", "shell", "--command", READ_THE_ADMIN)
