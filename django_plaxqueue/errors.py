@@ -1,5 +1,7 @@
 """The errors that callers handle. Their code and status are the same in every interface."""
 
+from django.db import ProgrammingError
+
 
 class PlaxQueueError(Exception):
     code = "error"
@@ -46,6 +48,13 @@ class BodyTooLarge(PlaxQueueError):
 class Paused(PlaxQueueError):
     code = "paused"
     status = 423
+
+
+class NotMigrated(PlaxQueueError, ProgrammingError):
+    """The database lacks a table, a column or an index that this version needs."""
+
+    code = "not_migrated"
+    status = 503
 
 
 class Unauthorized(PlaxQueueError):

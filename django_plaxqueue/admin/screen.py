@@ -5,12 +5,10 @@ from typing import Any, ClassVar
 from urllib.parse import urlencode
 
 import django
-import psycopg
 from django.contrib.admin import AdminSite
 from django.core import signing
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.core.paginator import Page, Paginator
-from django.db import ProgrammingError
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
@@ -92,10 +90,6 @@ class Screen(ScopedView):
             return self.explain(str(error), error.status)
         except ImproperlyConfigured as error:
             return self.explain(str(error), 200)
-        except ProgrammingError as error:
-            if not isinstance(error.__cause__, psycopg.errors.UndefinedTable):
-                raise
-            return self.explain(_("This database has no queue tables yet. Run manage.py migrate."), 200)
 
     def get(self, request: HttpRequest) -> HttpResponseBase:
         if self.needs_primitive and self.target[0].narrowed and not self.primitives:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from django.db import connections, models
 from django.db.models.functions import Cast
 
+from django_plaxqueue.schema import needs_schema
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 
 M = TypeVar("M", bound=models.Model)
@@ -61,6 +62,14 @@ class ListField(models.Field):
 
 
 class TableQuerySet(models.QuerySet[M]):
+    # Every read that the package makes goes through one of these.
+    __iter__ = needs_schema(models.QuerySet.__iter__)  # type: ignore[arg-type]
+    __len__ = needs_schema(models.QuerySet.__len__)  # type: ignore[arg-type]
+    __bool__ = needs_schema(models.QuerySet.__bool__)
+    aggregate = needs_schema(models.QuerySet.aggregate)
+    count = needs_schema(models.QuerySet.count)
+    exists = needs_schema(models.QuerySet.exists)
+
     def using(self, alias: str | None) -> Self:
         """Other databases have no table, and so no rows. dumpdata asks every model, on any database."""
         rows = super().using(alias)

@@ -8,7 +8,6 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import Error as DatabaseError
 from django.utils.connection import ConnectionDoesNotExist
-from psycopg.errors import UndefinedTable
 
 from django_plaxqueue.cli import (
     access,
@@ -71,10 +70,7 @@ def _describe(error: Exception) -> tuple[str, str]:
     if isinstance(error, ConnectionDoesNotExist):
         return InvalidArgument.code, f"{error} --database takes a key of DATABASES."
     # Further lines quote the statement, or a row.
-    message = str(error).partition("\n")[0]
-    if isinstance(error.__cause__, UndefinedTable):
-        message += ". Run `manage.py migrate` on this database."
-    return PlaxQueueError.code, message
+    return PlaxQueueError.code, str(error).partition("\n")[0]
 
 
 def _user() -> str:

@@ -15,7 +15,8 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import InternalError, OperationalError, ProgrammingError, connections
 
 from django_plaxqueue.client.locator import Locator
-from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
+from django_plaxqueue.errors import InvalidArgument, NotMigrated, PlaxQueueError
+from django_plaxqueue.store.db import migrated
 from django_plaxqueue.store.db.database import connection_for, write_alias
 from django_plaxqueue.store.jobs import due
 from django_plaxqueue.values import durations, queue_patterns, scalars
@@ -162,14 +163,17 @@ def checked_options(options: Options) -> Options:
     routes.require_work()
     try:
         with middleware.untraced():
+            migrated.require(options.using)
             options = with_primitive(options, routes)
             due.lanes(options.using, 0)
     except (OperationalError, InternalError) as error:
         if options.burst:
             raise CommandError(f"The database cannot be used: {error}") from None
-    except ProgrammingError as error:
+    except NotMigrated:
+        raise
+    except ProgrammingError as error:  # Such as a missing grant.
         cause = str(error).partition("\n")[0]
-        raise CommandError(f"The queue's tables cannot be read ({cause}). Run migrate first.") from None
+        raise CommandError(f"The queues' tables cannot be used: {cause}") from None
     finally:
         connection.close()
         connection.close_pool()

@@ -11,6 +11,7 @@ from django.db import DEFAULT_DB_ALIAS, OperationalError, connections, router
 from django.db.transaction import atomic
 from django.utils.functional import SimpleLazyObject
 
+from django_plaxqueue.schema import needs_schema
 from django_plaxqueue.store.db import session
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def connection_for(using: str) -> Any:
     return connection
 
 
+@needs_schema
 def execute(
     using: str, sql: str, params: Mapping[str, Any] | None = None, *, replan: bool = True
 ) -> list[tuple[Any, ...]]:
