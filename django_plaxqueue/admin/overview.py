@@ -26,6 +26,7 @@ REMEDIES = {
     "leases": (True, _("Leases expire"), "job_changelist", _("See the jobs")),
     "dead": (True, _("Dead letters"), "deadletter_changelist", _("See why")),
     "schedule": (True, _("Overdue"), "schedule_changelist", _("See the schedules")),
+    "versions": (False, _("Versions"), "worker_changelist", _("See the workers")),
     "paused": (False, _("Paused"), "primitive_resume", _("Resume")),
     "held": (False, _("On hold"), "overview_release", _("Release")),
     "growth": (False, _("Growth"), "job_purge", _("Purge")),

@@ -1,6 +1,7 @@
 """What is wrong, in plain words. The admin's overview and `plaxqueue health` both show this."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -15,6 +16,7 @@ from django_plaxqueue.client import schedules
 from django_plaxqueue.client.schedules import SchedulePage
 from django_plaxqueue.client.stats import scope_of, survey
 from django_plaxqueue.client.workers import WorkerInfo, list_workers
+from django_plaxqueue.store.db import migrated
 from django_plaxqueue.store.jobs import limits
 from django_plaxqueue.store.queries import metrics, rollups, scopes, tasks
 from django_plaxqueue.store.queries.binding import binding_limits
@@ -23,6 +25,7 @@ from django_plaxqueue.store.queries.scopes import Scope
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import scalars, tracebacks
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
+from django_plaxqueue.version import VERSION
 
 #: The kinds of problem, the most pressing first.
 KINDS = (
@@ -34,13 +37,15 @@ KINDS = (
     "leases",
     "dead",
     "schedule",
+    "versions",
     "paused",
     "held",
     "growth",
 )
-#: A queue with no worker is fine while receive(), HTTP or drain() was at work on it this lately.
-QUIET = timedelta(minutes=1)
+#: A queue with no worker is fine if receive(), HTTP or drain() used it within this time.
+ACTIVE_WITHIN = timedelta(minutes=1)
 LONG_WAIT = timedelta(minutes=5)
+#: From this many lost leases, or failed attempts, a queue is reported.
 LOST_LEASES = RETRIES = 3
 MANY_ROWS = 1_000_000
 #: Of the overdue schedules, this many are reported: those that have waited longest.
@@ -63,6 +68,7 @@ def problems(
 ) -> list[Problem]:
     """Everything that needs an operator, the most pressing first."""
     scope = scope_of(using, group, primitive)
+    migrated.require(scope.using)
     return problems_in(scope, survey(scope))
 
 
@@ -72,7 +78,9 @@ def problems_in(scope: Scope, queues: Sequence[QueueSummary]) -> list[Problem]:
     found = [problem for queue in queues for problem in _of_queue(scope.using, queue, workers)]
     found += _failing(scope)
     found += _unknown_tasks(scope.using, [queue for queue in queues if queue.unknown_since])
-    found += stalled(_serving(scope, [worker for worker in workers if worker.alive]))
+    live = _serving(scope, [worker for worker in workers if worker.alive])
+    found += stalled(live)
+    found += _versions(live)
     found += _overdue(scope)
     for id, name in scopes.members(scope, paused=True).items():
         message = _("Primitive %s is paused: every send and receive fails.") % name
@@ -109,7 +117,7 @@ def _of_queue(using: str, queue: QueueSummary, workers: list[WorkerInfo]) -> Ite
 
 
 def _unserved_since(queue: QueueSummary, workers: list[WorkerInfo]) -> datetime | None:
-    if queue.active_at and queue.now - queue.active_at < QUIET:
+    if queue.active_at and queue.now - queue.active_at < ACTIVE_WITHIN:
         return None
     unserved = []
     for is_task, due in ((False, queue.job_due), (True, queue.task_due)):
@@ -166,6 +174,18 @@ def _unknown_tasks(using: str, queues: list[QueueSummary]) -> Iterator[Problem]:
 def stalled(live: Sequence[WorkerInfo]) -> list[Problem]:
     message = _("Worker %s is not storing the outcomes of its jobs, so they may run again. See its log.")
     return [Problem("stalled", message % worker.name) for worker in live if worker.stalled]
+
+
+def _versions(live: Sequence[WorkerInfo]) -> Iterator[Problem]:
+    """This process counts too: it may send what no worker of another version can run."""
+    counts = Counter(worker.version for worker in live)
+    if counts.keys() - {VERSION}:
+        message = _(
+            "Versions differ: this process runs %(own)s, and the workers run %(others)s. "
+            "Finish the upgrade before you use anything new."
+        )
+        others = ", ".join(f"{version} ({count})" for version, count in sorted(counts.items()))
+        yield Problem("versions", message % {"own": VERSION, "others": others})
 
 
 def workers_in(scope: Scope) -> list[WorkerInfo]:

@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import strip_tags
 
-from django_plaxqueue import create_primitive, get_queue, models, schedule
+from django_plaxqueue import __version__, create_primitive, get_queue, models, schedule
 from django_plaxqueue.client import declarations
 from django_plaxqueue.client.saved_schedules import save_schedule
 from django_plaxqueue.client.tokens import create_token
@@ -87,7 +87,7 @@ def age(model, minutes, *fields, **filters):
 
 
 def add_worker(name="web-1:42", queues=("emails",), **fields):
-    defaults = {"host": "web-1", "pid": 42, "version": "0.1.0", "any_task": False, "stopping": False}
+    defaults = {"host": "web-1", "pid": 42, "version": __version__, "any_task": False, "stopping": False}
     defaults |= {"processes": 2, "concurrency": 4, "running": [], "group": "default", "primitive": "default"}
     return models.Worker.objects.create(name=name, queues=list(queues), **defaults | fields)
 

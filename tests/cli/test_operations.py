@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from django_plaxqueue import Message, create_primitive, get_queue
+from django_plaxqueue import Message, __version__, create_primitive, get_queue
 from django_plaxqueue.client.tokens import authenticate
 from django_plaxqueue.errors import Unauthorized
 from django_plaxqueue.models import Worker
@@ -18,7 +18,7 @@ from tests.tasks.site import TASKS
 def add_worker(name, host, **fields):
     given = {
         "pid": 1,
-        "version": "1",
+        "version": __version__,
         "queues": ["mail"],
         "any_task": False,
         "running": [7],
