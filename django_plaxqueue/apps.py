@@ -28,7 +28,7 @@ class PlaxQueueConfig(AppConfig):
 
     def ready(self) -> None:
         if django.VERSION >= (6, 0):
-            import_module("django.tasks")  # That registers the check which calls each backend's own.
+            import_module("django.tasks")  # It registers the check that calls each backend's check().
         checks.register(check_settings, "plaxqueue")
         checks.register(check_database, "plaxqueue")
         checks.register(check_schedules, "plaxqueue")

@@ -55,7 +55,7 @@ def _instance(path: str) -> object:
 
 
 def _retention(age: object, kind: str) -> float:
-    if age == 0:  # It may be meant as "for ever", and would delete everything.
+    if age == 0:  # Someone may mean "for ever" by it, but it would delete everything.
         raise InvalidArgument(f"{kind}: write None to keep them for ever, or '0s' to keep none.")
     return durations.seconds(age, kind)
 

@@ -31,7 +31,7 @@ def _or_hidden(show: Callable[[], Any], hidden: str) -> Any:
     try:
         return show()
     except Exception as error:
-        # Not the exception's text, which may quote the value.
+        # The exception's text is not logged, since it may quote the value.
         logger.error("Redacting a value raised %s", type(error).__name__)
         return hidden
 

@@ -42,7 +42,7 @@ def parse(name: str, texts: Mapping[str, Any], queue: Queue | None) -> Declarati
 
 
 def unparse(definition: dict[str, Any]) -> dict[str, Any]:
-    """The texts that give this definition again, apart from its queue."""
+    """The opposite of parse(), for filling in a form. It leaves the queue out."""
     timing, row = Timing(**definition["timing"]), definition["row"]
     texts = {"cron": timing.cron, "timezone": timing.timezone, "every": timing.interval}
     texts |= {key: definition[key] for key in ("missed", "overlap")}

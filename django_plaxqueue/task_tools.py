@@ -21,7 +21,7 @@ HANDLER_OPTIONS = ("lease", "timeout", "backoff", "atomic")
 #: The options of a send that a task takes as they are.
 TIME_OPTIONS = ("delay", "max_delay", "expires")
 
-#: For each earlier name of a task, its name today.
+#: For each alias of a task, the task's own name.
 current_names: dict[str, str] = {}
 
 
@@ -100,7 +100,7 @@ def task_options(**options: Unpack[Options]) -> Callable[[F], F]:
     aliases = scalars.dotted_names(options.get("aliases", ()), "aliases")
 
     def decorate(target: F) -> F:
-        function: Any = getattr(target, "func", target)  # Above @task as well as below it.
+        function: Any = getattr(target, "func", target)  # So it works above @task as well as below it.
         if options.get("atomic") and iscoroutinefunction(function):
             raise InvalidArgument("atomic=True is for sync tasks: Django has no async transactions.")
         name = f"{function.__module__}.{function.__qualname__}"

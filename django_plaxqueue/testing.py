@@ -19,7 +19,8 @@ from django_plaxqueue.client.twins import twin
 from django_plaxqueue.store import time_travel
 from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.store.jobs import read
-from django_plaxqueue.store.jobs.insert import Row, Sent
+from django_plaxqueue.store.jobs.insert import Sent
+from django_plaxqueue.store.jobs.new_jobs import Row
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.messages import OPTIONS
@@ -80,7 +81,7 @@ class Outbox(list[SentJob]):
 
     def _expect(self, times: int, **expected: Any) -> list[SentJob]:
         for name, value in expected.items():
-            # Or a misspelt name would let times=0 pass.
+            # Without this check, a misspelt name would match nothing and so pass with times=0.
             scalars.choice(name, "An attribute to compare", _ATTRIBUTES)
             if (
                 name in OPTIONS

@@ -39,11 +39,12 @@ class Outcome:
     ok: bool = True
     #: The jobs to link to.
     jobs: Sequence[int] = ()
-    #: Shown this once, in place of the text.
+    #: A page to show in place of the text. It is not kept, so a second submission gets the text.
     page: HttpResponseBase | None = None
 
 
-#: An outcome or its text; a response that leaves the confirmation unused; or None while there is more to do.
+#: What run() returns: an outcome or its text, a response after which the confirmation can be submitted
+#: again, or None while there is more to do.
 Result = Outcome | str | HttpResponseBase | None
 
 

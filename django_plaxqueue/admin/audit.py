@@ -55,7 +55,7 @@ class AuditLog(Screen, section=models.AuditEntry):
         if not (text := (self.param("action") or "").lower().replace(" ", "_")):
             return Q(), False
         named = [name for name in OPERATOR_ACTIONS if text in (name, name.partition("_")[0])]
-        # Workers have two actions that are also such a first word.
+        # "delete" and "release" are also actions of workers, which the operators' index does not have.
         if text in ("delete", "release") or not named:
             return Q(action__in=[text, *named]), False
         return Q(action__in=named), True

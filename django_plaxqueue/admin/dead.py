@@ -18,10 +18,9 @@ from django.utils.translation import gettext_lazy as _
 from django_plaxqueue import models
 from django_plaxqueue.admin.actions import Action, Outcome, Plan, Question, Result
 from django_plaxqueue.admin.fields import DurationField, QueueField
-from django_plaxqueue.admin.jobs import match_of, moved_on
+from django_plaxqueue.admin.jobs import match_of, present_states
 from django_plaxqueue.admin.screen import Screen
 from django_plaxqueue.client.bulk import Bulk, Position
-from django_plaxqueue.client.managing import FINISHED
 from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.jobs.actions import OperatorAction, Step
 from django_plaxqueue.store.queries import causes
@@ -29,6 +28,7 @@ from django_plaxqueue.store.queries.filters import JobFilter
 from django_plaxqueue.templatetags.plaxqueue import number
 from django_plaxqueue.values import durations, scalars
 from django_plaxqueue.values.records import CANCELLED
+from django_plaxqueue.values.scalars import FINISHED_STATUSES
 
 QUEUES_SHOWN = 10
 
@@ -51,7 +51,7 @@ class BulkAction(Action):
 
     by_tenant = True
     change: ClassVar[OperatorAction]
-    #: With a place for a number of jobs: the question, and what is said at the end.
+    #: The question, and the message at the end. Each has a %s for a number of jobs.
     asked: ClassVar[Any]
     told: ClassVar[Any]
     text: ClassVar[Any]
@@ -61,7 +61,7 @@ class BulkAction(Action):
     @cached_property
     def match(self) -> JobFilter:
         match = match_of(self, "dead")
-        scalars.choice(match.status, "status", FINISHED)
+        scalars.choice(match.status, "status", FINISHED_STATUSES)
         # With nothing ticked, a selection must not turn into everything.
         return replace(match, ids=self.ids()) if self.param("id") or self.param("ticked") else match
 
@@ -87,7 +87,7 @@ class BulkAction(Action):
             plan |= {"total": total, "done": 0, "skipped": 0, "at": None}
             question = Question(self.title(total), self.text, counts=shown, plan=plan)
         elif self.match.ids:
-            question.text, question.jobs = moved_on(self, self.match.ids), self.match.ids
+            question.text, question.jobs = present_states(self, self.match.ids), self.match.ids
         if cancelled := sum(each.cancelled for each in counted):
             note = (
                 gettext("Cancelled jobs, which are left out: %s.")
@@ -100,7 +100,7 @@ class BulkAction(Action):
         return question
 
     def has_changed(self, plan: Plan) -> bool:
-        return False  # The plan's moment and id keep out whatever was not counted.
+        return False  # The plan's `before` and `last_id` keep out whatever was not counted.
 
     def bulk(self, plan: Plan) -> Bulk:
         return Bulk(
@@ -108,7 +108,7 @@ class BulkAction(Action):
         )
 
     def run(self, plan: Plan, **data: Any) -> Result:
-        # Listing the queues for each batch would be slow, so go on from the last unless another request has.
+        # A new iterator lists the queues again, which is slow. Keep it unless another request has moved on.
         if self._steps is None or plan["at"] != self._at:
             self._steps = self.bulk(plan).steps(self.change, plan["at"], **data)
         if found := next(self._steps, None):
@@ -155,7 +155,7 @@ class Replay(BulkAction, section=models.DeadLetter, name="replay"):
                 ("1h", _("spread over an hour")),
                 ("6h", _("spread over 6 hours")),
             ],
-            help_text=_("Spread a large replay, so that it does not flatten what has just recovered."),
+            help_text=_("Spread a large replay, so that it does not overload what has just recovered."),
         )
 
     def leaves_cancelled(self) -> bool:
@@ -177,7 +177,7 @@ class Export(BulkAction, section=models.DeadLetter, name="export"):
     )
 
     def run(self, plan: Plan, **data: Any) -> Result:
-        # After a double click a browser keeps only the second answer, so each has the file.
+        # A browser keeps only the second answer to a double click, so both get the file. One is audited.
         user = self.request.user.get_username()
         chunks = self.bulk(plan).export(audited=plan.get("exported_by") == user)
         plan["exported_by"] = user

@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from django_plaxqueue import models
 from django_plaxqueue.admin.actions import Action, Outcome, Plan, Question, Result
 from django_plaxqueue.admin.fields import JSONField
-from django_plaxqueue.admin.jobs import job_of, moved_on
+from django_plaxqueue.admin.jobs import job_of, present_states
 from django_plaxqueue.client.job_ids import job_number
 from django_plaxqueue.errors import InvalidArgument, NotFound
 from django_plaxqueue.store import primitives
@@ -24,12 +24,12 @@ from django_plaxqueue.values.records import Record
 
 
 class EachJob(Action):
-    """On the ticked jobs that still have one of some statuses. One to a step, so none can deadlock."""
+    """On the ticked jobs that still have one of `statuses`. Each gets its own transaction: no deadlock."""
 
     destructive = True
     statuses: ClassVar[tuple[str, ...]]
     method: ClassVar[str]
-    #: With a place for a number of jobs: the question, and what is said at the end.
+    #: The question, and the message at the end. Each has a %s for a number of jobs.
     asked: ClassVar[Any]
     told: ClassVar[Any]
     text: ClassVar[Any]
@@ -43,7 +43,7 @@ class EachJob(Action):
         ticked = self.ids()
         ids = [job.id for job in self.jobs(ticked)]
         others = [id for id in ticked if id not in ids]
-        why = moved_on(self, others)
+        why = present_states(self, others)
         if not ids:
             return Question(
                 gettext("Nothing to do"), why or gettext("No job is selected."), plan=None, jobs=others
@@ -64,7 +64,7 @@ class EachJob(Action):
         left = plan["left"]
         told = [self.told % _jobs(count)] if (count := plan["total"] - len(left)) else []
         if left:
-            told.append(gettext("Left alone: %s") % moved_on(self, left))
+            told.append(gettext("Left alone: %s") % present_states(self, left))
         return Outcome(" ".join(told), not left, left)
 
     def _change(self, id: int) -> bool:
@@ -108,7 +108,7 @@ class Mend(Action, section=models.Job, name="mend"):
     def ask(self) -> Question:
         job, title = self.job, gettext("Mend and replay job %s") % self.job.id
         if not job.completed_at:
-            why = f"{moved_on(self, [job.id])} {gettext('Only a finished job can be mended.')}"
+            why = f"{present_states(self, [job.id])} {gettext('Only a finished job can be mended.')}"
             return Question(title, why, plan=None, jobs=[job.id])
         text = gettext("This body is not redacted. It replaces the old one, and the attempts start again.")
         warning = gettext("The job has succeeded. It will run again, and its result will be replaced.")

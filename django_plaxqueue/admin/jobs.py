@@ -10,7 +10,6 @@ from django_plaxqueue import models
 from django_plaxqueue.admin.actions import JOBS_LINKED
 from django_plaxqueue.admin.screen import PAGE, Screen
 from django_plaxqueue.client.job_ids import job_number, job_numbers
-from django_plaxqueue.client.managing import FINISHED
 from django_plaxqueue.store.jobs import read
 from django_plaxqueue.store.queries import audit, listing
 from django_plaxqueue.store.queries.filters import JobFilter
@@ -19,6 +18,7 @@ from django_plaxqueue.store.workflows import timeline
 from django_plaxqueue.templatetags.plaxqueue import STATUSES
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.records import Record
+from django_plaxqueue.values.scalars import FINISHED_STATUSES
 
 
 def match_of(screen: Screen, status: str | None = None) -> JobFilter:
@@ -35,8 +35,8 @@ def job_of(screen: Screen, id: object) -> Record:
     return read.get(screen.rows(models.Job), job_number(screen.scope.using, id, "id"))  # type: ignore[arg-type]
 
 
-def moved_on(screen: Screen, ids: Sequence[int]) -> str:
-    """What has become of jobs that an action could not change."""
+def present_states(screen: Screen, ids: Sequence[int]) -> str:
+    """Sentences on what has become of jobs that an action could not change."""
     found = dict(screen.rows(models.Job).filter(id__in=ids).values_list("id", "status"))
     states = {
         "ready": gettext("Job %s is ready to run."),
@@ -75,7 +75,7 @@ class JobList(Screen, section=models.Job):
         }
 
     def _can_tick(self, status: str | None) -> bool:
-        if status in FINISHED:
+        if status in FINISHED_STATUSES:
             return any(self.permitted(f"deadletter_{verb}") for verb in ("replay", "export", "discard"))
         may_discard = status != "leased" and self.permitted("job_discard")
         return bool(status and (self.permitted("job_cancel") or may_discard))
@@ -108,14 +108,12 @@ class JobPage(Screen, section=models.Job, name="change"):
         )
 
     def _of_job(self, job: Record) -> dict[str, Any]:
+        copied_from = self.rows(models.Job).filter(id=job.id).values_list("copied_from", flat=True).first()
         return {
             "job": job,
             "queue": self.name_of(job),
             "workflow": timeline.of_job(self.scope.using, job),
             "failures": job.errors[::-1],
-            "copied_from": self.rows(models.Job)
-            .filter(id=job.id)
-            .values_list("copied_from", flat=True)
-            .first(),
+            "copied_from": copied_from,
             "live": not job.completed_at,
         }

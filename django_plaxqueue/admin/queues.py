@@ -61,11 +61,11 @@ class QueuePage(Screen, section=models.Overview, name="queue"):
         period, address = charts.PERIODS[span], queue._address()
         name = QueueName(address.primitive, str(scope.group), str(scope.primitive), queue.name)
         context = {"title": str(name), "queue": name, "settings": queue.settings()}
-        if not (standing := stats.survey(scope, queue.name)):
+        if not (summaries := stats.survey(scope, queue.name)):
             return context
-        problems = [each for each in health.problems_in(scope, standing) if each.queue in (queue.name, None)]
+        problems = [each for each in health.problems_in(scope, summaries) if each.queue in (queue.name, None)]
         cap, spans = self.cap(1), rollups.series(address, period.step)
-        [depth] = stats.measure(scope.using, standing, cap)
+        [depth] = stats.measure(scope.using, summaries, cap)
         return context | {
             "problems": describe(self, problems),
             "depth": depth,
@@ -78,7 +78,7 @@ class QueuePage(Screen, section=models.Overview, name="queue"):
             "charts": charts.of_queue(spans, period.time_format),
             "times": [local(spans[len(spans) * n // 4].start, period.time_format) for n in range(4)],
             "first": spans[0].start,
-            "last": standing[0].now,
+            "last": summaries[0].now,
         }
 
 

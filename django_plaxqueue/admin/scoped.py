@@ -67,7 +67,7 @@ class ScopedView(View):
 
     @cached_property
     def several_primitives(self) -> bool:
-        """Until there are, screens about jobs do not mention primitives."""
+        """Whether there is more than the default one. If not, screens about jobs do not mention them."""
         return scopes.several_primitives(self.scope.using)
 
     def no_primitive(self) -> NotFound:

@@ -7,14 +7,13 @@ from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from django_plaxqueue import models
-from django_plaxqueue.models.screens import TaskStats
 
 #: In the order of their tabs, each section's label and the permission to see it.
 SECTIONS: dict[type[Model], tuple[Any, str]] = {
     models.Overview: (_("Overview"), "view_job"),
     models.Job: (_("Jobs"), "view_job"),
     models.DeadLetter: (_("Dead letters"), "view_job"),
-    TaskStats: (_("Tasks"), "view_job"),
+    models.TaskStats: (_("Tasks"), "view_job"),
     models.ArchivedJob: (_("Archive"), "view_archivedjob"),
     models.Schedule: (_("Schedules"), "view_schedule"),
     models.Worker: (_("Workers"), "view_worker"),

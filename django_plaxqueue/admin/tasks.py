@@ -5,9 +5,9 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
+from django_plaxqueue import models
 from django_plaxqueue.admin import charts
 from django_plaxqueue.admin.screen import Screen
-from django_plaxqueue.models.screens import TaskStats
 from django_plaxqueue.store.queries import rollups, tasks
 from django_plaxqueue.store.queries.tasks import TaskSummary
 from django_plaxqueue.values import scalars
@@ -21,7 +21,7 @@ ORDERS: dict[str, tuple[Any, Callable[[TaskSummary], float | None]]] = {
 }
 
 
-class Tasks(Screen, section=TaskStats):
+class Tasks(Screen, section=models.TaskStats):
     template, live = "tasks", True
 
     def context(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ SCOPES = {
     "read": _("See counts, jobs with their bodies, the audit log and the metrics."),
     "send": _("Send jobs, and publish to its topics."),
     "consume": _("Receive jobs with their bodies, and settle them."),
-    "manage": _("Replay, cancel and purge jobs, hold and limit queues, and change or delete primitives."),
+    "manage": _("Replay, cancel and purge jobs. Hold, limit, pause, restore, copy or delete queues."),
 }
 
 
@@ -74,7 +74,7 @@ class Create(Action, section=models.Token, name="create"):
     def run(self, plan: Plan, **data: Any) -> Result:
         data["topics"] = _topics(data["topics"])
         token, secret = tokens.create_token(**data, using=self.scope.using)
-        # In this answer alone: a message would put it in a cookie or the session.
+        # The secret is only in this response. A message would put it in a cookie or the session.
         page = self.render("secret", {"title": gettext("Token %s") % _name(token), "secret": secret})
         again = gettext(
             "Token %s was created. Its secret is shown only once: if you missed it, revoke the token."

@@ -30,7 +30,7 @@ class TaskCallback:
             _, message, fields = self.backend.prepare_job(self.task, call["args"], call["kwargs"])
             row = messages.options(message) | {"body": bodies.encode(message.body, scalars.MAX_INT)}
         except Exception:  # A key function can raise anything.
-            # Its run then shows the mistake among the dead jobs, from where it can be replayed.
+            # Enqueue it anyway. If the same mistake fails its run, it is a dead job that can be replayed.
             logger.exception("The on_dead task %s is enqueued without its options.", self.task.module_path)
             return {"body": body, "task": self.task.module_path}
         return {**row, **fields}

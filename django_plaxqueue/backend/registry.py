@@ -48,7 +48,7 @@ def find(name: str) -> AnyTask | None:
 def _find(name: str) -> AnyTask | None:
     if name not in declared:
         module = name.rpartition(".")[0]
-        # Also if it is in sys.modules, since that waits for another thread which is still importing it.
+        # Even if it is in sys.modules: another thread may still be importing it, and this waits for that.
         if _belongs_to_site(module):
             _try_import(module, int(time.monotonic() / IMPORT_AGAIN))
         # A task that is declared for another backend can be sent to this one by using().

@@ -81,7 +81,7 @@ def to_body(task: AnyTask, args: Any, kwargs: Any) -> dict[str, Any]:
 
 
 def from_record(declared: AnyTask, record: Record, read_by: str | None = None) -> AnyResult:
-    """`read_by` is the alias of the backend that found the record, which refresh() must ask again."""
+    """`read_by` is the alias of the backend that found the record. The result's refresh() will use it."""
     body = record.body if isinstance(record.body, dict) else {}  # An operator can requeue with any body.
     task = _as_enqueued(declared, record, body, read_by)
     attempts = record.attempts + bool(record.waiting_for)  # A workflow's wait gives its attempt back.

@@ -9,12 +9,12 @@ from django.db.transaction import atomic
 from django_plaxqueue.cli.console import Console, counted
 from django_plaxqueue.cli.parsing import ONLY_TENANT, QUEUE, Commands, argument, queue_of
 from django_plaxqueue.client.job_ids import job_number
-from django_plaxqueue.client.managing import FINISHED
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.selection import Selection
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.jobs.actions import OperatorAction
 from django_plaxqueue.values.records import CANCELLED
+from django_plaxqueue.values.scalars import FINISHED_STATUSES
 
 commands = Commands()
 
@@ -80,7 +80,7 @@ def discard(console: Console, options: Namespace) -> None:
     console.result({"discarded": count}, f"Discarded {counted(count)}.")
 
 
-@commands.add("purge", *QUEUE, argument("status", choices=FINISHED), *FILTERS, asks=True)
+@commands.add("purge", *QUEUE, argument("status", choices=FINISHED_STATUSES), *FILTERS, asks=True)
 def purge(console: Console, options: Namespace) -> None:
     """Delete done or dead jobs."""
     count = _remove(console, queue_of(options), options.status, "purge", options)

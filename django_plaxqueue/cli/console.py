@@ -20,7 +20,7 @@ CELL_WIDTH = 100
 
 
 def printable(text: str) -> str:
-    """Text on one line, with whatever could steer a terminal spelled out."""
+    """Text on one line, with control characters escaped."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -138,7 +138,7 @@ class Console:
         if not self.stderr.isatty():
             yield progress
             return
-        # A thread, because the longest work is a single statement.
+        # A thread draws, since the work may be one long statement.
         thread = threading.Thread(target=keep_drawing, daemon=True)
         thread.start()
         try:

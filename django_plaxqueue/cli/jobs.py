@@ -21,7 +21,7 @@ from django_plaxqueue.errors import NotFound
 from django_plaxqueue.store.db.database import write_alias
 from django_plaxqueue.store.workflows import timeline
 from django_plaxqueue.values import tracebacks
-from django_plaxqueue.values.scalars import STATUSES
+from django_plaxqueue.values.scalars import FINISHED_STATUSES, LISTED_STATUSES
 
 commands = Commands()
 
@@ -29,7 +29,7 @@ commands = Commands()
 @commands.add(
     "jobs",
     *QUEUE,
-    argument("--status", choices=[*STATUSES, "waiting"], help="only these"),
+    argument("--status", choices=LISTED_STATUSES, help="only these"),
     ONLY_TENANT,
     *PAGING,
 )
@@ -40,7 +40,7 @@ def jobs(console: Console, options: Namespace) -> None:
         as_dict(job) | {"body": as_json(job.body), "error": tracebacks.of_job(job) or None}
         for job in page.data
     )
-    time = "completed_at" if options.status in ("done", "dead") else "run_at"
+    time = "completed_at" if options.status in FINISHED_STATUSES else "run_at"
     task = "task" if any(job.task for job in page.data) else ""
     tenant = "tenant" if any(job.tenant for job in page.data) else ""
     error = "error" if any(tracebacks.of_job(job) for job in page.data) else ""

@@ -74,7 +74,7 @@ def audit_entries(
 def page(
     using: str, where: Q, limit: int, after: object, *, since: datetime | None, scan: int | None
 ) -> Page[AuditRecord]:
-    """The same, for any condition."""
+    """As audit_entries(), for any condition."""
     log = audit.log(using)
     if since is not None:
         log = log.filter(at__gte=since)
@@ -85,7 +85,7 @@ def page(
     if scan is not None and (newest := log.aggregate(id=Max("id"))["id"]) is not None:
         floor = newest - scan + 1
         rows = rows.filter(id__gte=floor)
-        # Oldest first, along the index on time: that finds one at once, wherever `since` lies.
+        # Is there an older entry? Ordered by time, the index finds one at once, whatever `since` is.
         if log.filter(id__lt=floor).order_by("at").values("id").first():
             rest = str(floor)
     rows = rows.order_by("-id").values_list(*(field.name for field in fields(AuditRecord)))

@@ -23,7 +23,7 @@ class Consuming(Receiving):
         stop: Stop | None = None,
     ) -> Generator[ReceivedJob, None, None]:
         """Yield jobs as they arrive, until the loop is left or `stop` is set."""
-        return self._consume(_Backlog(self._request(max, lease), wait_seconds(wait), stop))
+        return self._consume(_Received(self._request(max, lease), wait_seconds(wait), stop))
 
     def aconsume(
         self,
@@ -33,51 +33,51 @@ class Consuming(Receiving):
         *,
         stop: Stop | None = None,
     ) -> AsyncGenerator[ReceivedJob, None]:
-        return self._aconsume(_Backlog(self._request(max, lease), wait_seconds(wait), stop))
+        return self._aconsume(_Received(self._request(max, lease), wait_seconds(wait), stop))
 
-    def _consume(self, backlog: "_Backlog") -> Generator[ReceivedJob, None, None]:
+    def _consume(self, received: "_Received") -> Generator[ReceivedJob, None, None]:
         def attempt() -> Jobs:
-            backlog.asked_at = time.monotonic()
-            return self._receive(backlog.request)
+            received.asked_at = time.monotonic()
+            return self._receive(received.request)
 
         try:
-            while not backlog.stopped:
-                if not backlog.jobs:
-                    backlog.fill(self._wait(attempt, backlog.wait, backlog.stop))
-                elif job := backlog.pop(backlog.fresh or backlog.check_lease()):
+            while not received.stopped:
+                if not received.jobs:
+                    received.fill(self._wait(attempt, received.wait, received.stop))
+                elif job := received.pop(received.fresh or received.check_lease()):
                     yield job
         finally:
-            backlog.give_back()
+            received.give_back()
 
-    async def _aconsume(self, backlog: "_Backlog") -> AsyncGenerator[ReceivedJob, None]:
+    async def _aconsume(self, received: "_Received") -> AsyncGenerator[ReceivedJob, None]:
         async def attempt() -> Jobs:
-            backlog.asked_at = time.monotonic()
-            return await self._areceive(backlog.request)
+            received.asked_at = time.monotonic()
+            return await self._areceive(received.request)
 
         try:
-            while not backlog.stopped:
-                if not backlog.jobs:
-                    backlog.fill(await self._await(attempt, backlog.wait, backlog.stop))
-                elif job := backlog.pop(backlog.fresh or await shared(backlog.check_lease)):
+            while not received.stopped:
+                if not received.jobs:
+                    received.fill(await self._await(attempt, received.wait, received.stop))
+                elif job := received.pop(received.fresh or await shared(received.check_lease)):
                     yield job
         finally:
-            if backlog.jobs:
-                await clean_up(backlog.give_back)
+            if received.jobs:
+                await clean_up(received.give_back)
 
 
-class _Backlog:
+class _Received:
     """The jobs that a consume() has received and not yet yielded."""
 
     def __init__(self, request: Request, wait: float, stop: Stop | None) -> None:
         if stop is not None and not isinstance(stop, Stop):
             raise InvalidArgument("stop must be a threading.Event or an asyncio.Event.")
-        request.free = 1
+        request.free = 1  # Only one job at a time is worked on, which matters on a limited queue.
         # With no wait at all the loop would spin.
         self.request, self.wait, self.stop = request, wait or POLL, stop
         self.jobs: deque[ReceivedJob] = deque()
         #: Whether the first job has only just been claimed, so that its lease needs no check.
         self.fresh = False
-        #: No lease of these jobs began earlier.
+        #: When the receive began. The jobs' leases are no older than that.
         self.asked_at = 0.0
 
     @property
@@ -104,4 +104,5 @@ class _Backlog:
         settle_all(list(self.jobs), "release")
 
     def _aged(self) -> bool:
+        """Whether a tenth of the lease has passed."""
         return time.monotonic() - self.asked_at > (self.request.lease or 0) / 10

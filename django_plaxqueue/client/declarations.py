@@ -76,7 +76,7 @@ class Declaration:
             "primitive": locator.name,
             "queue": queue.name,
             "row": row,
-            # Apart from the row, since middleware adds to it at each tick.
+            # Not in the row, since middleware adds to it each time that a job is sent.
             "meta": bodies.encode_meta({} if message.meta is None else message.meta),
         }
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MARK, VERSION = "plaxqueue_export", 1
 #: What an imported job gets. As after a replay, it is due at once, never expires and is not debounced.
 OPTIONS = ("meta", "priority", "max_attempts", "idempotency_key", "dedupe_key", "concurrency_key", "tenant")
-#: For the reader of the file alone.
+#: For people who read the file. An import ignores them.
 HISTORY = (
     "id",
     "status",
@@ -51,7 +51,7 @@ def write(queue: QueueName, jobs: "JobQuerySet") -> Iterator[str]:
 
 def _line(job: dict[str, Any]) -> str:
     if not job["task"]:
-        job["lease"] = None  # That of its last claim, and no option.
+        job["lease"] = None  # For a plain job it is the length of the last claim, not an option.
     # With None, these two mean something other than their default.
     given = {
         name: value for name, value in job.items() if value is not None or name in ("body", "max_attempts")

@@ -21,8 +21,8 @@ from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.values.limits import parse as parse_limits
 from django_plaxqueue.values.records import ArchivedRecord, Page, Record
 from django_plaxqueue.values.result_ids import JobId
+from django_plaxqueue.values.scalars import FINISHED_STATUSES
 
-FINISHED = ("done", "dead")
 #: The default of an argument for which None is a value.
 UNCHANGED: Any = object()
 
@@ -45,7 +45,7 @@ class Managing(QueueBase):
     ) -> Page[Record]:
         """Ready jobs by priority and due time, done or dead ones as they finished, any others by id."""
         if status is not None:
-            scalars.choice(status, "status", (*scalars.STATUSES, "waiting"))
+            scalars.choice(status, "status", scalars.LISTED_STATUSES)
         limit = scalars.whole(limit, "limit", 1, scalars.MAX_BATCH)
         name = _tenant(tenant)
         return listing.of_queue(self._address(), status, limit, after, name)
@@ -61,11 +61,11 @@ class Managing(QueueBase):
             text = bodies.encode(
                 self.codec.encode(body) if self.codec else body, conf.settings().max_body_bytes
             )
-        self._act_on_job("requeue", job_id, FINISHED, body=text)
+        self._act_on_job("requeue", job_id, FINISHED_STATUSES, body=text)
 
     def discard(self, job_id: JobId) -> None:
         """Remove a job that is not leased."""
-        self._act_on_job("discard", job_id, ("ready", *FINISHED))
+        self._act_on_job("discard", job_id, ("ready", *FINISHED_STATUSES))
 
     def cancel(self, job_id: JobId) -> None:
         """Make a ready or leased job dead. A worker that is running it stops it."""
@@ -83,7 +83,7 @@ class Managing(QueueBase):
         tenant: object = None,
     ) -> Selection:
         """The done or dead jobs that have finished by now, or by `before`, and match the rest."""
-        filters: dict[str, Any] = {"status": scalars.choice(status, "status", FINISHED)}
+        filters: dict[str, Any] = {"status": scalars.choice(status, "status", FINISHED_STATUSES)}
         age = timedelta(seconds=0 if older_than is None else durations.seconds(older_than, "older_than"))
         cutoff = None if before is None else scalars.instant(before, "before")
         if tenant is not None:

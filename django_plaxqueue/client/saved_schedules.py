@@ -59,7 +59,7 @@ def check(declaration: Declaration) -> tuple[str, dict[str, Any]]:
 
 def save(declaration: Declaration) -> None:
     using, definition = check(declaration)
-    # By id alone, so that it goes with its primitive, and never sends to a later one of the same name.
+    # Stored by id, so that it is deleted with its primitive, and never sends to a later one of that name.
     primitive = str(primitive_of(using, definition))
     definition |= {"primitive_id": primitive, "group": DEFAULT_NAME, "primitive": DEFAULT_NAME}
     first = next_slot(definition, store.clock(using, declaration.name))
@@ -93,7 +93,7 @@ adelete_schedule = twin(delete_schedule)
 
 @cache
 def _load_declarations(imports: tuple[str, ...]) -> None:
-    """A web process need not have imported them, and no worker may have stored them yet."""
+    """Import the declared schedules: a web process may not have, and they may not be stored yet."""
     declarations.load(imports)
 
 

@@ -31,7 +31,7 @@ def offer(using: str, *, partial: bool, newest: bool) -> Candidate:
     candidate, settled = schedule_sets.offer(
         using, digest, service, definitions, partial=partial, newest=newest
     )
-    # A worker always compares: a saved schedule that had taken one of its names may be gone by now.
+    # A worker reconciles even if its set is in force: a saved schedule that had one of its names may be gone.
     if not (partial and settled):
         reconcile(using, candidate, partial=partial)
     return candidate

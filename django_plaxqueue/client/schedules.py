@@ -22,7 +22,8 @@ LOOK_AGAIN = 0.1
 #: After this many seconds run_due() starts no further batch, so that its caller can do other work.
 TIME_LIMIT = 1.0
 
-#: By alias, what this worker has offered. In a rollback it wins later, when the newer workers stop.
+#: By alias, this worker's set of schedules. After a deploy is rolled back, it takes over once the newer
+#: workers have stopped, so every poll offers it again.
 _offered: dict[str, Candidate] = {}
 
 

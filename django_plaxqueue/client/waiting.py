@@ -1,4 +1,4 @@
-"""Trying again until there are jobs: woken by a notification, with polling underneath."""
+"""Trying again until there are jobs: at each notification, and by polling in case one is missed."""
 
 import asyncio
 import math
@@ -43,7 +43,8 @@ class Timer:
     def __init__(self, seconds: float, stop: Stop | None) -> None:
         self.stop, self.deadline = stop, time.monotonic() + seconds
         self.next_try = 0.0
-        # A notification may have gone out just before this wait, and so cover sends during it.
+        # Senders skip notifying for a short time after each notification (see store/db/notify.py), so a
+        # wait looks again when that time ends. It starts as if notified, since it may have just missed one.
         self.notified, self.covered_until = True, 0.0
 
     @property
@@ -51,6 +52,7 @@ class Timer:
         return self.stop is not None and self.stop.is_set()
 
     def begin_pause(self, found: object) -> bool:
+        """After a try that found nothing: set the time of the next, and return whether there is one."""
         now = time.monotonic()
         if self.notified:
             longest, self.covered_until = QUIET, now + STREAM

@@ -53,12 +53,12 @@ class Sentry:
             raise
 
     def on_death(self, job: Record) -> None:
-        """A crash, a lost lease, an expiry, a cancel or dead_letter(), where no exception passed around()."""
+        """Report a death that around() did not see: a crash, lost lease, expiry, cancel or dead_letter()."""
         if was_reported(job.id, KEY):
             return
         with sentry_sdk.isolation_scope() as scope:
             if (running := current_job()) is None or running.id != job.id:
-                # This scope is that of whoever caused the death or noticed it.
+                # The present scope belongs to whoever caused or noticed the death, so clear its details.
                 if running is not None:
                     scope.clear()
                     sentry_sdk.get_current_scope().clear()
@@ -74,7 +74,7 @@ class Sentry:
 
 
 def _streams_spans() -> bool:
-    """Version 3 always does. Version 2 has transactions, unless the site has opted in."""
+    """Whether the SDK streams spans: version 3 always, and version 2 if the site has opted in."""
     options = sentry_sdk.get_client().options
     return not hasattr(sentry_sdk, "start_transaction") or options.get("trace_lifecycle") == "stream"
 

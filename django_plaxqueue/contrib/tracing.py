@@ -9,7 +9,8 @@ from django_plaxqueue.values import bodies
 from django_plaxqueue.worker.job import RunningJob
 from django_plaxqueue.worker.shared import State
 
-#: Spans in this trace, which is marked as not sampled, are dropped. A job sent in it starts its own.
+#: The worker's own statements run in this unsampled trace, so their spans are dropped. A job that is sent
+#: inside it starts a trace of its own.
 UNSAMPLED_TRACE, UNSAMPLED_SPAN = "f" * 32, "f" * 16
 
 
@@ -25,7 +26,7 @@ def attach(meta: dict[str, Any], key: str, headers: Mapping[str, str | None]) ->
 
 
 def headers_of(meta: Mapping[str, Any], key: str) -> dict[str, str]:
-    """Any sender can put anything in a job's meta."""
+    """The trace's headers. They are checked, since a sender can put anything in a job's meta."""
     found = meta.get(key)
     return (
         {n: value for n, value in found.items() if isinstance(value, str)} if isinstance(found, dict) else {}

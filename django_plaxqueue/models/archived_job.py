@@ -5,7 +5,7 @@ from django_plaxqueue.models.base import ExactJSONField, InQueue
 
 
 class ArchivedJob(InQueue):
-    """It has a key of its own: after a restore the same job can be archived again."""
+    """A finished job that was moved here. `job_id` is not unique: a restored job can be archived again."""
 
     job_id = models.BigIntegerField()
     #: The job that this one is a copy of: by a fork, or by a replay from the archive.

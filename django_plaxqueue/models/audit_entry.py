@@ -4,7 +4,7 @@ from django.db.models.functions import Now
 
 from django_plaxqueue.models.base import ListField, Table
 
-#: What neither sending nor working on jobs does.
+#: The actions of operators, as against those of senders and workers.
 OPERATOR_ACTIONS = """
     cancel configure create create_token delete_primitive delete_schedule delete_snapshot discard export fork
     hold mend pause pause_schedule release_hold replay_archived requeue restore resume resume_schedule

@@ -6,7 +6,7 @@ from django_plaxqueue.models.base import ExactJSONField, InQueue
 
 
 class Death(InQueue):
-    """A job's death, until a worker that knows the job's code has looked for an `on_dead`.
+    """A job's death. It stays until a worker with the job's handler or task has sent any `on_dead` job.
 
     It has a copy of what the callback needs, since the job may be replayed or removed before then.
     """

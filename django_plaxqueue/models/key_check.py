@@ -4,12 +4,12 @@ from django_plaxqueue.models.base import InQueue
 
 
 class KeyCheck(InQueue):
-    """A note that a concurrency key may need a new holder from `due_at` on."""
+    """A note for claims: from `due_at` on, a concurrency key may be free for its next job."""
 
     concurrency_key = models.CharField(max_length=200)
     priority = models.SmallIntegerField()
     due_at = models.DateTimeField()
-    #: Of the job that left the note, so that one tenant's notes cannot keep another's waiting.
+    #: That of the job which left the note. Claims read some notes of each tenant, so that none is starved.
     tenant = models.CharField(max_length=200, null=True)
 
     class Meta(InQueue.Meta):

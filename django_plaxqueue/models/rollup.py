@@ -24,7 +24,7 @@ class RollupFields(InQueue):
 
 
 class Rollup(RollupFields):
-    """Of a whole queue."""
+    """The attempts of a whole queue."""
 
     class Meta(InQueue.Meta):
         db_table = "plaxqueue_rollup"
@@ -37,10 +37,10 @@ class Rollup(RollupFields):
 
 
 class TaskRollup(RollupFields):
-    """Of one task in a queue. The queue's plain jobs count as a task with an empty name."""
+    """The attempts of one task in a queue. The queue's plain jobs count as a task with an empty name."""
 
     task = models.TextField()
-    #: Of the latest attempt that failed.
+    #: That of the latest attempt that failed.
     error_type = models.TextField(null=True)
 
     class Meta(InQueue.Meta):

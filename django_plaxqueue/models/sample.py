@@ -11,7 +11,7 @@ class Sample(InQueue):
     #: done, retry, dead, lost (an expired lease or a crash) or unknown (a task that was given back).
     outcome = models.TextField()
     task = models.TextField(null=True)
-    #: Of attempts that failed.
+    #: Set where the attempts failed.
     error_type = models.TextField(null=True)
     count = models.IntegerField()
     #: In seconds, for the attempts that have them.

@@ -5,17 +5,17 @@ from django_plaxqueue.models.base import Table
 
 
 class Schedule(Table):
-    """This row decides each tick, whatever code the worker that reads it is running."""
+    """A schedule. Workers send its jobs by this row, and not by what their own code declares."""
 
     name = models.CharField(max_length=80, unique=True)
-    #: NULL once it is removed. The row stays, so that a pause outlasts a rollback.
+    #: NULL once it is removed. The row stays, so that it is still paused if a later deploy brings it back.
     definition = models.JSONField(null=True)
     #: The module that declares it.
     module = models.TextField()
     paused = models.BooleanField(db_default=False)
     #: The first slot that has not been dealt with.
     next_at = models.DateTimeField()
-    #: The schedule's clock never reads less than this, so no slot can come round twice.
+    #: The latest time that it has seen. If the database's clock goes back, no slot is sent twice.
     reached_at = models.DateTimeField(db_default=Now())
     last_run_at = models.DateTimeField(null=True)
     last_job_id = models.BigIntegerField(null=True)
@@ -26,7 +26,7 @@ class Schedule(Table):
     saved = models.BooleanField(db_default=False)
     #: Set for a saved schedule, which is deleted with its primitive.
     primitive_id = models.UUIDField(null=True)
-    #: Set while the schedule is out of force only because its service has no workers. `next_at` is then kept.
+    #: Its timing, while it is removed only because its service has no workers. It then resumes at `next_at`.
     suspended_timing = models.JSONField(null=True)
 
     class Meta(Table.Meta):

@@ -21,7 +21,7 @@ class StepFields(Table):
     result = ExactJSONField(null=True)
     #: When a sleep ends, or the wait for an event times out.
     due_at = models.DateTimeField(null=True)
-    #: What its children have in their column of that name, and how many there are.
+    #: For a step with children: a random id that they carry too, and how many there are.
     gather_id = models.UUIDField(null=True)
     size = models.IntegerField(null=True)
     #: How many of its children failed. For an event, 1 if the wait timed out.

@@ -25,7 +25,8 @@ class Turn(OfTenant):
                 fields=["primitive_id", "queue", "is_task", "priority", "due_at", "tenant"],
                 name="plaxqueue_turn_order",
             ),
-            # On one value, so that the planner cannot take the other index for this one. Notes are left out.
+            # Finds one tenant's turns. It is on an expression, or the planner might use the index above
+            # for that. Rows at the epoch are notes that have no time yet, and are left out.
             models.Index(
                 RawSQL("primitive_id::text || queue || ' ' || tenant", (), models.TextField()),
                 condition=models.Q(due_at__gt=RawSQL("'epoch'::timestamptz", ())),
@@ -51,7 +52,7 @@ class TenantState(OfTenant):
 
 
 class TenantRate(OfTenant):
-    """A tenant's recent deliveries. They are apart from its state, so that no claim waits for a hold()."""
+    """A tenant's recent deliveries. They are not in TenantState, whose row an open hold() may have locked."""
 
     #: As [epoch seconds, count].
     deliveries = models.JSONField()

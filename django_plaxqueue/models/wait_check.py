@@ -5,11 +5,11 @@ from django_plaxqueue.models.base import InQueue
 
 
 class WaitCheck(InQueue):
-    """A note that a workflow's wait may be over from `due_at` on."""
+    """A note for claims: from `due_at` on, a workflow's wait may be over."""
 
     job_id = models.BigIntegerField()
     due_at = models.DateTimeField(db_default=Now())
-    #: How many of its children the note's statement ended.
+    #: How many of the workflow's children ended in the statement that wrote the note.
     ended = models.IntegerField(db_default=0)
 
     class Meta(InQueue.Meta):

@@ -26,7 +26,7 @@ class SentEvent:
 
 def send(queue: Queue, job_id: JobId, event: Event) -> SentEvent:
     job = queue.get(job_id)
-    # Numbers can be guessed, and a caller that may only send must not be able to approve any task.
+    # A number can be guessed. Without this, a caller that may only send could send an event to any task.
     if job.result_id not in (None, str(job_id)):
         raise InvalidArgument("To send an event to a task, give its result's id in place of its number.")
     return SentEvent(send_event(job.id, event.name, event.payload, using=queue.locator.using))

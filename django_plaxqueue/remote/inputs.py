@@ -60,8 +60,8 @@ Lease = Annotated[Duration, BeforeValidator(_lease)]
 Deadline = Annotated[Any, BeforeValidator(_milliseconds), _described(["string", "number", "null"], minimum=1)]
 DurationWithUnit = Annotated[str, _described("string", pattern=_UNITS)]
 Key = Annotated[Any, _described(["string", "integer", "null"], minLength=1, maxLength=scalars.MAX_KEY)]
-Status = Annotated[str, _described("string", enum=list(scalars.STATUSES))]
-Finished = Annotated[str, _described("string", enum=["done", "dead"])]
+Status = Annotated[str, _described("string", enum=list(scalars.LISTED_STATUSES))]
+Finished = Annotated[str, _described("string", enum=list(scalars.FINISHED_STATUSES))]
 #: A job's number, or the id of a task's result.
 _JOB_ID = r"^[0-9]{1,19}(-[0-9a-f]{32})?$"
 JobId = Annotated[Any, _described(["integer", "string"], minimum=0, pattern=_JOB_ID)]
@@ -86,7 +86,7 @@ class Input(BaseModel):
         return {name: data[name] for name in (*known, *unknown) if name in data}
 
     def given(self) -> dict[str, Any]:
-        """The fields that the caller named, for calls where null differs from absent."""
+        """The fields that the caller passed, for calls where null differs from leaving one out."""
         return {name: getattr(self, name) for name in self.model_fields_set}
 
 
@@ -173,7 +173,7 @@ class Paging(Input):
 
 class JobListing(Paging):
     status: Status | None = None
-    """Only jobs of this status. A delayed job is ready, with a future run_at."""
+    """Only jobs of this status. Ready ones include the delayed, and the workflows that are waiting."""
     tenant: str | None = None
     """Only this tenant's jobs."""
 

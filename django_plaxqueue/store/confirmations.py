@@ -11,6 +11,7 @@ from django_plaxqueue.store.statements import from_now
 #: For how many seconds a page can be submitted. Its record is kept for twice as long.
 VALID = 86_400
 
+# The update changes nothing. It locks a row that exists already, and returns it.
 LOCK = """
     INSERT INTO plaxqueue_confirmation (id) VALUES (%(id)s::uuid)
     ON CONFLICT (id) DO UPDATE SET id = excluded.id RETURNING state::text"""

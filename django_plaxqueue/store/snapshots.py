@@ -65,6 +65,7 @@ _PENDING_DEATHS = f"{MINE} AND snapshot_id IS NULL"
 _SAVED_DEATHS = "snapshot_id = %(snapshot)s"
 _RESTORE_DEATHS = f"""
     WITH undone AS (DELETE FROM plaxqueue_death WHERE {_PENDING_DEATHS}) {on_dead.copy(_SAVED_DEATHS)}"""
+#: A setting of the restore's transaction, which holds the ids of the jobs from before its wait.
 _PRESENT = "plaxqueue.present_jobs"
 
 ADD = f"""
@@ -73,11 +74,11 @@ ADD = f"""
 FIND = f"SELECT id FROM plaxqueue_snapshot WHERE {MINE} AND name = %(name)s"
 REMOVE = audited(f"DELETE FROM plaxqueue_snapshot WHERE {MINE} AND name = %(name)s RETURNING id")
 
-# A worker stops a run whose job was replaced, and reports its end. Other consumers are not waited for.
+# Only a worker reports the end of a run whose job was replaced, so only workers' leases are revoked.
 _RUNNING = f"(SELECT * FROM plaxqueue_job WHERE {MINE} AND status = 'leased' AND worker IS NOT NULL)"
 REVOKE_RUNNING = f"WITH {', '.join(revoked.revoke(_RUNNING))} SELECT"
-# A restored holder of a key that such a run keeps is parked, at the front of the key's line.
-# The restore has removed the notes of all revoked leases, so they are written again.
+# While a revoked run keeps a concurrency key, the restored job that held that key is parked, first in line.
+# The restore has deleted the key checks that end such waits, so they are written again.
 WAIT_FOR_REVOKED = f"""
     WITH taken AS (SELECT * FROM {revoked.TAKEN_KEYS}), notes AS ({revoked.notes("taken")}),
     parked AS (
@@ -145,12 +146,12 @@ def restore(address: Address, name: str, wait: float) -> int:
         [(at_once,)] = execute(
             address.using, f"SELECT pg_try_advisory_xact_lock({LOCK_KEY})", address.params()
         )
-        earlier = [] if at_once else _note_present(address)
+        earlier = [] if at_once else _remember_present(address)
         with locked(address, exclusive=wait):
             snapshot = _find(address, name)
             execute(address.using, REVOKE_RUNNING, address.params())
             replaced = (
-                primitives.remove_jobs(address) if at_once else _remove_noted(address, snapshot, earlier)
+                primitives.remove_jobs(address) if at_once else _remove_present(address, snapshot, earlier)
             )
             copy = f"{_copy('plaxqueue_job AS job', id='job_id')} FROM {_IN_SNAPSHOT}"
             count = _add_jobs(address, copy, snapshot=snapshot)
@@ -161,8 +162,8 @@ def restore(address: Address, name: str, wait: float) -> int:
     return count
 
 
-def _note_present(address: Address) -> list[int]:
-    """Before a restore waits, note the jobs that have committed, and return the snapshots that have.
+def _remember_present(address: Address) -> list[int]:
+    """Before a restore waits for its lock: remember which jobs exist, and return the snapshots' ids.
 
     The jobs' ids stay on the server, as ranges, until the transaction ends.
     """
@@ -173,8 +174,8 @@ def _note_present(address: Address) -> list[int]:
     return list(execute(address.using, sql, address.params())[0][0])
 
 
-def _remove_noted(address: Address, snapshot: int, earlier: list[int]) -> int:
-    """Remove all but the jobs whose send committed during the wait, and make room beside those."""
+def _remove_present(address: Address, snapshot: int, earlier: list[int]) -> int:
+    """Remove all jobs but those sent during the wait. Those give up their leases and any clashing keys."""
     # A job that another restore put back meanwhile was not sent during the wait.
     removed = primitives.remove_jobs(
         address,
@@ -203,7 +204,7 @@ def fork(address: Address, group: str, name: str) -> PrimitiveInfo:
     with locked(address):
         made = primitives.create(address.using, group, name)
         target = Address(address.using, made.id)
-        # Ids break ties in the order of delivery, and are drawn after the sort.
+        # Ids break ties in the order of delivery, so the copies get theirs in the originals' order.
         copy = _copy(
             "plaxqueue_job AS job",
             result_secret=new_jobs.fresh_secret("task"),
@@ -219,10 +220,8 @@ def fork(address: Address, group: str, name: str) -> PrimitiveInfo:
     return made
 
 
-def _copy(target: str, **more: str) -> str:
-    """The start of an INSERT that copies jobs, up to its FROM."""
-    values = {field.name: field.name for field in models.job.JobFields._meta.fields} | _CHANGED | more
-    return f"INSERT INTO {target} ({', '.join(values)}) SELECT {', '.join(values.values())}"
+def _copy(target: str, **changed: str) -> str:
+    return copies.insert_select(target, models.job.JobFields, _CHANGED | changed)
 
 
 def _add_jobs(

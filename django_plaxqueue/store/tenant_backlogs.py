@@ -8,10 +8,10 @@ from django_plaxqueue.store.jobs.parking import Reason, parked_for
 from django_plaxqueue.store.queries.scopes import JOBS, read_by_index
 from django_plaxqueue.store.statements import HELD, HERE, NOW, Address, first_of_each
 
-#: Once a pass has counted this many jobs, it takes the longest waits for the longest backlogs.
+#: Counting stops at about this many jobs. Among tenants that are still tied, the longest wait then wins.
 BUDGET = 100_000
 
-_WAITING = f"{HERE} AND {parked_for(Reason.TENANT)}"
+_IN_TENANTS_LINES = f"{HERE} AND {parked_for(Reason.TENANT)}"
 _LINE = ("tenant", "is_task", "priority")
 
 
@@ -19,17 +19,17 @@ def _due_lines(where: str) -> str:
     return f"{first_of_each(JOBS, where, _LINE, 'run_at')} AS line WHERE first <= {NOW}"
 
 
-_OWN_LINES = _due_lines(f"{_WAITING} AND tenant = name")
+_OWN_LINES = _due_lines(f"{_IN_TENANTS_LINES} AND tenant = name")
 _COUNT = f"""(SELECT count(*) FROM (
     SELECT FROM (SELECT * FROM {_OWN_LINES}) AS line, LATERAL (
         SELECT FROM {JOBS}
-        WHERE {_WAITING} AND tenant = g0 AND is_task = g1 AND priority = g2 AND run_at <= {NOW}
+        WHERE {_IN_TENANTS_LINES} AND tenant = g0 AND is_task = g1 AND priority = g2 AND run_at <= {NOW}
         ORDER BY run_at LIMIT %(cap)s::bigint
     ) AS job LIMIT %(cap)s::bigint
 ) AS capped)"""
 _GIVEN = "unnest(%(tenants)s::text[]) AS name"
 
-LONGEST_WAIT_FIRST = f"SELECT g0 FROM {_due_lines(_WAITING)} GROUP BY g0 ORDER BY min(first), g0"
+LONGEST_WAIT_FIRST = f"SELECT g0 FROM {_due_lines(_IN_TENANTS_LINES)} GROUP BY g0 ORDER BY min(first), g0"
 COUNTS = f"SELECT name, {_COUNT} FROM {_GIVEN}"
 ON_HOLD = f"SELECT tenant FROM plaxqueue_tenant_state WHERE {HERE} AND {HELD} ORDER BY tenant LIMIT %(limit)s"
 DETAILS = f"""

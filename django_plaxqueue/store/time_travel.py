@@ -37,7 +37,7 @@ _DELIVERIES = """deliveries = to_jsonb(ARRAY(
     SELECT jsonb_build_array((entry ->> 0)::float8 - %(seconds)s::float8, entry -> 1)
     FROM jsonb_array_elements(deliveries) AS entry))"""
 
-# Slots are fixed to the calendar, so there it is the schedule's own clock that moves.
+# A schedule's slots are fixed to the calendar and cannot be aged, so its own clock moves forward instead.
 ADVANCE = f"""
     WITH {", ".join(f"{name} AS (UPDATE plaxqueue_{name} SET {_earlier(*_TIMES[name])})" for name in _TIMES)},
     queues AS (UPDATE plaxqueue_queue_state SET {_earlier("held_until")}, {_DELIVERIES}),

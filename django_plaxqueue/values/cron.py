@@ -1,4 +1,4 @@
-"""When a schedule's slots fall. Times are aware and in UTC, where arithmetic has no surprises."""
+"""A schedule's slots: the times at which it is due. All are aware and in UTC, which has no clock changes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,10 +22,11 @@ ALIASES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+#: The shortest interval, in seconds.
 SHORTEST = 0.1
 #: A slot that is not sent within this time counts as missed, and its schedule as overdue.
 LATE = timedelta(minutes=1)
-#: How many of the slots that are due get a job, at most. The latest ones do.
+#: For each value of `missed`, how many of the latest due slots get a job. With "none", it must not be LATE.
 MISSED = {"one": 1, "all": 1000, "none": 1}
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -9,8 +9,8 @@ from typing import Any
 from django_plaxqueue.values import bodies, messages, scalars, tenants
 from django_plaxqueue.values.messages import Message
 
-#: The options whose default is None. For the others, a send that passes the default looks like one that
-#: passes nothing, so an explicit argument could not always win.
+#: The options that a block can set: those whose default is None. With any other, a send that passes
+#: the default could not be told from one that passes nothing, and would lose to the block.
 NAMES = tuple(name for name, option in messages.OPTIONS.items() if option.default is None)
 
 #: For each open block, outermost first, its options merged with those of the blocks around it.
@@ -76,5 +76,5 @@ def apply(message: Message) -> Message:
 
 
 def without_unused(options: dict[str, Any]) -> dict[str, Any]:
-    """A `max_delay` that is set for many jobs applies to those of them that have a debounce key."""
+    """Drop `max_delay` if there is no debounce key. A block or a task may set it for jobs of both kinds."""
     return options | {"max_delay": None} if options.get("debounce_key") is None else options

@@ -24,4 +24,4 @@ def selects(patterns: Iterable[str], queue: str) -> bool:
     patterns = list(patterns)
     if any(fnmatchcase(EXCLUDE + queue, each) for each in patterns if each.startswith(EXCLUDE)):
         return False
-    return any(fnmatchcase(queue, each) for each in included(patterns) or "*")
+    return any(fnmatchcase(queue, each) for each in included(patterns) or ["*"])

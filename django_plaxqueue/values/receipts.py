@@ -1,7 +1,7 @@
 """Tokens and receipts.
 
-The jobs of one claim share a random token, which is never handed out. A receipt is,
-so it holds a proof: a hash of the token and the job's id, of no use for another job.
+The jobs of one claim share a random token, which callers never see. They get a receipt for each job: its
+id and a proof, which is a hash of the token and that id. So one job's receipt cannot settle another.
 """
 
 import hashlib

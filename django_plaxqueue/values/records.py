@@ -21,7 +21,7 @@ UNKNOWN_TASK = "unknown task"
 #: The only name in the object that is stored in place of a result which is too large, or is not JSON.
 NOT_STORED = "not_stored"
 
-#: Starts the concurrency key that the store gives to a debounced job which has none of its own.
+#: The prefix of the concurrency key that the store gives to a debounced job which has none of its own.
 DERIVED_KEY = "plaxqueue-debounce:"
 
 
@@ -66,7 +66,7 @@ class Record:
     waiting_for: str | None = None
 
     def __post_init__(self) -> None:
-        # Stored as NULL, which takes no space.
+        # An empty meta or list of errors is stored as NULL, which takes no space.
         object.__setattr__(self, "meta", self.meta or {})
         object.__setattr__(self, "errors", self.errors or [])
         if self.debounce_key and (self.concurrency_key or "").startswith(DERIVED_KEY):
@@ -74,9 +74,10 @@ class Record:
 
     @property
     def allowed_attempts(self) -> int | None:
-        """What to count `attempts` against. For a task: one, its `retries`, and those lost to crashes."""
+        """The N of "attempt 2 of N". For a task: one, plus its `retries`, plus those lost to crashes."""
         if not self.task or self.max_attempts is None or self.max_attempts < DEFAULT_MAX_ATTEMPTS:
             return self.max_attempts
+        # A task is enqueued with its retries plus DEFAULT_MAX_ATTEMPTS spare attempts, for crashes.
         retries = self.max_attempts - DEFAULT_MAX_ATTEMPTS
         # A deploy may have raised `retries` since the enqueue.
         return max(min(1 + retries + self.lost, self.max_attempts), self.attempts)

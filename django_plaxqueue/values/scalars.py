@@ -12,10 +12,13 @@ from django.utils import timezone
 from django_plaxqueue.errors import InvalidArgument
 
 DEFAULT_NAME = "default"
-#: The default primitive needs no row, so nothing is lost on a rollback or a flush.
+#: The default primitive's id is fixed and needs no row, so a rollback or a flush cannot remove it.
 DEFAULT_PRIMITIVE = UUID("00000000-0000-4000-8000-000000000000")
 
 STATUSES = ("ready", "leased", "done", "dead")
+#: What a listing can ask for. A waiting job is a ready workflow that waits.
+LISTED_STATUSES = (*STATUSES, "waiting")
+FINISHED_STATUSES = ("done", "dead")
 PRIORITIES = range(-100, 101)
 MAX_BATCH = 1000
 MAX_INT = 2**31 - 1
@@ -59,7 +62,7 @@ def key(value: object, what: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """The text itself. An enum's member would be formatted as its name."""
+    """A plain str. A member of a str enum would otherwise be formatted as its name."""
     return str.__str__(text)
 
 
@@ -109,7 +112,7 @@ def dotted_names(value: object, what: str) -> tuple[str, ...]:
 
 
 def instant(value: object, what: str) -> datetime:
-    """An aware time. A naive one is local time, and only where the site has USE_TZ off."""
+    """The time in UTC. A naive one is accepted only with USE_TZ off, and taken as local time."""
     # The years at either end overflow once they are moved to another time zone.
     if not isinstance(value, datetime) or not 1 < value.year < 9999:
         raise InvalidArgument(f"{what} must be a datetime in the years 2 to 9998, not {show(value)}.")

@@ -5,10 +5,10 @@ from contextvars import ContextVar
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.values import scalars
 
-#: Where limits are set, it stands for each tenant. No job has it.
+#: In place of a tenant's name, it sets the limits that apply to each tenant. No job can have it.
 EACH = "*"
 
-#: The tenant of the job that is running. What that job sends has it too, unless something names another.
+#: The tenant of the job that is running. Jobs that it sends get the same, unless they name another.
 inherited: ContextVar[str | None] = ContextVar("plaxqueue_tenant", default=None)
 
 

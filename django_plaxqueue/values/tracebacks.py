@@ -1,4 +1,4 @@
-"""What a job's stored error comes down to, in one line."""
+"""A one-line summary of a job's stored error."""
 
 import re
 

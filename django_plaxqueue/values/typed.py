@@ -23,7 +23,7 @@ class Converter:
     """Converts the values of one annotation. `what` names the value in errors, which are TypeErrors."""
 
     def __init__(self, annotation: Any, what: str) -> None:
-        import msgspec  # Only now: a site with no typed values saves 2 MB in each process.
+        import msgspec  # Imported late: a site with no typed values saves 2 MB in each process.
 
         self._msgspec, self._what = msgspec, what
         self._dump, self._load = msgspec.json.Encoder().encode, msgspec.json.Decoder(annotation).decode
@@ -72,7 +72,7 @@ def converter(
             return Converter(resolved | None if optional else resolved, what)
     except Exception as error:
         if isinstance(error, ImportError) and error.name == "msgspec":
-            raise  # Or the task would quietly be given text.
+            raise  # Otherwise the task would silently get its arguments unconverted.
     return None
 
 

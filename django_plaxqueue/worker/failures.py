@@ -25,7 +25,7 @@ _FINAL = (ChildFailed, ResultNotStored)
 
 
 class WorkerTrouble(Exception):
-    """Raised from the error that kept the worker from giving a job a fair run."""
+    """The worker, and not the job, is at fault. Its __cause__ is the error."""
 
 
 class JobError(Exception):
@@ -33,7 +33,7 @@ class JobError(Exception):
 
 
 def failure(using: str, handler: Handler, row: Row, error: BaseException) -> tuple[Action, Outcome]:
-    """It may call the site's `backoff`."""
+    """What to store for an attempt that raised. It may call the site's `backoff`."""
     action, attempts = action_after(using, handler, row, error), row[AT["attempts"]]
     if action == "release":
         return action, Outcome(row[AT["id"]], row[AT["token"]], in_workflow=True)
@@ -73,7 +73,7 @@ def is_suspension(error: BaseException) -> bool:
 
 
 def crash(row: Row, exit_code: int | None, *, alone: bool) -> tuple[Action, Outcome]:
-    """Only a job that ran alone is charged. Either way it is now a suspect, and will run isolated."""
+    """For a job whose process died. It is charged only if it ran alone, and next runs in its own process."""
     error = f"{WORKER_DIED}: its process ended with exit code {exit_code}"
     outcome = Outcome(row[AT["id"]], row[AT["token"]], delay=KEEP_PLACE, error=error, error_type=WORKER_DIED)
     return "lose" if alone else "interrupt", outcome

@@ -84,7 +84,7 @@ def _send(callback: Callback, address: Address, task: str, deaths: list[Death]) 
         }
         if task:
             cause |= {"task": task, "result_id": result_ids.join(death.job_id, death.result_secret)}
-        # The dead job's meta has what middleware added for its sender, such as a trace. It may be full.
+        # The dead job's meta carries over, such as its trace. It may be at the size limit, so none applies.
         meta = bodies.encode(json.loads(death.meta or "{}") | {"cause": cause}, scalars.MAX_INT, "meta")
         inherited = {"tenant": death.tenant} if death.tenant else {}
         rows.append(inherited | callback.row(death.body) | {"meta": meta})

@@ -143,7 +143,7 @@ def handler(
         new = Handler(function, codec=client.codec, locator=client.locator, **checked)
         others = registry.setdefault(client.name, [])
         for old in [each for each in others if each.locator == new.locator]:
-            # A handler declared inside a test replaces the one before it.
+            # A module may be imported twice, and a test may declare a local handler in place of another.
             names = {_name(old.function), _name(function)}
             if len(names) > 1 and not any("<locals>" in name for name in names):
                 raise ImproperlyConfigured(f"Queue {client.name} has two handlers: {' and '.join(names)}.")
@@ -160,8 +160,8 @@ def _queue_callback(on_dead: object, source: Queue) -> QueueCallback:
     target = on_dead if isinstance(on_dead, Queue) else get_queue(scalars.name(on_dead, "queue (on_dead)"))
     if target.locator.using and target.locator.using != write_alias(source.locator.using):
         raise InvalidArgument("on_dead must be on the handler's database, to be sent exactly once.")
-    is_beside = target.locator.id == scalars.DEFAULT_PRIMITIVE
-    if target.name == source.name and (is_beside or target.locator == source.locator):
+    in_same_primitive = target.locator.id == scalars.DEFAULT_PRIMITIVE
+    if target.name == source.name and (in_same_primitive or target.locator == source.locator):
         raise InvalidArgument("on_dead must be another queue, or a job that always fails would never end.")
     return QueueCallback(target)
 

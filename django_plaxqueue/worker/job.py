@@ -56,7 +56,7 @@ class RunningJob(ReceivedJob):
         return retries is None or self.attempts - self._row[AT["lost"]] <= retries
 
     def _settle(self, call: Callable[[Settling], None]) -> None:
-        # Marked first, or the supervisor could see the job gone and take that for a cancel.
+        # Marked before the change, or the supervisor could see the lease gone and take it for a cancel.
         attempt, before = self.this_attempt, self.this_attempt.settled
         self._flush_progress()
         attempt.set_settled(True)

@@ -25,14 +25,14 @@ def set_up(options: Options, worker: str, label: str, on_signal: Callable[[], No
     reporting.set_background(True)
     actor.set(f"worker:{worker}")
     for entry in connections.settings.values():
-        # Unchecked, a pool would hand jobs the connections that a restart broke.
+        # Without health checks, a pool would hand out connections that a database restart has broken.
         entry["CONN_HEALTH_CHECKS"] |= bool(entry["OPTIONS"].get("pool"))
     sessions.label_sessions(label)
     connection_created.connect(handler_connections.track)
     reloader.report_modules(options)
     options.routes()
     declarations.close()
-    # Full collections would otherwise walk all of Django, and a batch's many objects set off a lot of them.
+    # Large batches cause many full collections. This keeps them from walking all of Django's objects.
     gc.freeze()
 
 

@@ -30,7 +30,7 @@ def upkeep(using: str) -> Iterator[None]:
     yield from retention.expire(using, conf.settings().retention)
     lanes = due.lanes(using)
     yield from retention.remove_orphans(using, lanes)
-    # A claim does this at once. Where nobody claims, it makes the workflows backlog, which health reports.
+    # Claims wake workflows. Where nobody claims, waking them here lets `health` report them as due.
     unclaimed = (lane for lane in lanes if lane.tasks is None and lane.wait < -UPKEEP_EVERY and lane.group)
     for address in {Address(using, lane.primitive_id, lane.queue) for lane in unclaimed}:
         while waking.wake(address):
@@ -42,7 +42,7 @@ class Maintenance:
     def __init__(self, using: str, registered: threading.Event, routes: Routes) -> None:
         self.using, self.registered = using, registered
         self._follow_ups = FollowUps(routes)
-        #: How often hurry() was called, and how many of those calls a whole round has followed.
+        #: How often hurry() was called, and how many of those calls came before the last complete round.
         self._asked = self._answered = 0
         #: Set when it has sent a callback or expired a job, which may have made another one due.
         self.changed_jobs = threading.Event()

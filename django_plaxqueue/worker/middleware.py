@@ -1,6 +1,6 @@
 """Calling the site's middleware.
 
-Beside `on_send` and `around`, the tracing middleware of contrib/ have `untraced`, `on_death` and `trace_key`.
+Any may have `on_send` and `around`. Those of contrib/ also have `untraced`, `on_death` and `trace_key`.
 """
 
 import json
@@ -19,7 +19,7 @@ Around: TypeAlias = Callable[[Any], AbstractContextManager[Any]]
 
 
 def wrappers() -> list[Around]:
-    """The outermost first."""
+    """The context managers around each run, the outermost first."""
     own: list[Around] = [lambda job: sentry_scope()] if "sentry_sdk" in sys.modules else []
     return own + [each.around for each in conf.settings().middleware if hasattr(each, "around")]
 
@@ -53,7 +53,7 @@ def _report_death(job: Record, **kwargs: Any) -> None:
 
 
 def batch_key(meta: str | None) -> object:
-    """A batch is wrapped in the context of its first job, so the others must have the same key."""
+    """Jobs share a batch only if this is equal, since middleware sees only the first job's meta."""
     wrapping = [each for each in conf.settings().middleware if hasattr(each, "around")]
     # Tracing middleware reads only its own key, whose value differs from send to send.
     trace_keys = [each.trace_key for each in wrapping if hasattr(each, "trace_key")]

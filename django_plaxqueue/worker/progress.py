@@ -33,7 +33,7 @@ class ProgressWriter:
                         write()
 
     def outside_transaction(self, using: str, write: Callable[[], None]) -> None:
-        """In the handler's transaction, a write would be unseen and would lock the job until the end."""
+        """Write outside any transaction of the handler's, which would hide the write and lock the job."""
         if connections[using].in_atomic_block and not in_test(using):
             self._thread.submit(self._on_own_connection, using, write).result()
         else:

@@ -55,14 +55,14 @@ def report_modules(options: Options) -> None:
 
 
 def _loaded_files() -> set[Path]:
-    # Not by getattr(), which would wake a lazy module.
+    # getattr(module, "__file__") would make a lazy module load.
     files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     return {Path(file) for file in files if isinstance(file, str)}
 
 
 def _changed_since(moment: float, paths: set[Path], *, failed: bool) -> Path | None:
     if failed:
-        # The faulty module may be a new one, which nobody got to report.
+        # The faulty module may be a new one, which no process lived long enough to report.
         libraries = {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}
         folders = {path.parent for path in paths if not str(path).startswith(tuple(libraries))}
         paths = paths | {path for folder in folders for path in folder.glob("*.py")}

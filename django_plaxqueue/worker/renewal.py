@@ -35,7 +35,7 @@ class Renewal:
         self._checked_at = now = time.monotonic()
         held, due = ([(each.id, each.token) for each in some] for some in (self._entries, self._due))
         renewed, lost = leases.renew_claims(self.using, held, due)
-        # One that is neither was locked, and is tried again at the next tick.
+        # A due lease that is neither renewed nor lost was locked, and is tried again at the next tick.
         over = renewed | (lost & set(due))
         self._renewed_at = {
             each.serial: now if (each.id, each.token) in over else self._last_renewal(each)

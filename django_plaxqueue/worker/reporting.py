@@ -26,7 +26,7 @@ REPEAT_EVERY = 60.0
 #: While a log handler is this many records behind, further ones are dropped, to bound the memory.
 MAX_BACKLOG = 10_000
 
-_last_said: dict[object, float] = {}
+_reported_at: dict[object, float] = {}
 
 
 class Reporter:
@@ -35,6 +35,7 @@ class Reporter:
     def __init__(self, name: str) -> None:
         self._calls: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name=f"plaxqueue-{name}", daemon=True)
+        #: Its length is the count: append() and pop() are atomic, and += is not.
         self._unfinished: list[None] = []
         #: When the call in progress began, or else 0.
         self.busy_since = 0.0
@@ -86,7 +87,7 @@ def call_safely(function: Callable[[], object], caught: type[BaseException] = Ex
         function()
     except caught as error:
         # Not through logging, which may be what failed.
-        if _is_news(type(error)):
+        if _is_first_lately(type(error)):
             with suppress(OSError, ValueError):
                 print("A log handler or a signal receiver failed:", file=sys.stderr)
                 traceback.print_exception(error)
@@ -100,18 +101,18 @@ def log(level: int, message: str, *args: object, **options: Any) -> None:
         call_safely(write)
     elif logs.backlog < MAX_BACKLOG:
         logs.submit(write)
-    elif _is_news(logs):
+    elif _is_first_lately(logs):
         logs.submit(partial(logger.warning, "A log handler cannot keep up, so some records are dropped."))
 
 
 def warn_now_and_then(message: str, *args: object, key: object = None, **options: Any) -> None:
     """Warnings count as repeats if they have the same `message` and `key`."""
-    if _is_news((message, key)):
+    if _is_first_lately((message, key)):
         log(logging.WARNING, message, *args, **options)
 
 
-def _is_news(key: object) -> bool:
-    if monotonic() < _last_said.get(key, -REPEAT_EVERY) + REPEAT_EVERY:
+def _is_first_lately(key: object) -> bool:
+    if monotonic() < _reported_at.get(key, -REPEAT_EVERY) + REPEAT_EVERY:
         return False
-    _last_said[key] = monotonic()
+    _reported_at[key] = monotonic()
     return True

@@ -119,7 +119,7 @@ class Routes:
         if tasks:
             return self._route(address, primitive, None) if self.tasks and in_scope else None
         handlers = self._handlers(queue)
-        # A handler that is tied to this primitive goes before one that serves wherever the worker does.
+        # A handler that names this primitive wins over one that names none.
         found = [each for each in handlers if primitive.matches(each.locator)]
         found += [each for each in handlers if in_scope and each.locator.id == DEFAULT_PRIMITIVE]
         return self._route(address, primitive, found[0]) if found else None

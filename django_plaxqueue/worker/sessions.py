@@ -18,12 +18,12 @@ from django_plaxqueue.store.db.connections import dedicated, is_outage
 from django_plaxqueue.store.db.session import run_unwatched
 from django_plaxqueue.worker import middleware
 
-#: It covers the death of a whole worker, which leaves nobody to end the sessions. The test
-#: on the process id leaves a pooler's sessions alone, since other clients share those.
+#: Has the server end a session soon after its client has gone, for when a whole worker dies and nobody
+#: is left to do so. The test of the process id skips a pooler's sessions, which other clients share.
 CHECK_CLIENT = """
     SELECT set_config('client_connection_check_interval', '200ms', false) WHERE pg_backend_pid() = {}"""
 
-#: A pooler passes the name on, and may hand an idle session to another client at any moment.
+#: Idle sessions are spared, since a pooler may hand one to another client at any moment.
 TERMINATE = """
     SET LOCAL ROLE NONE;
     SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity

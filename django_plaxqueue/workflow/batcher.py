@@ -64,7 +64,7 @@ def _queue(using: str) -> SimpleQueue[_Request]:
         with _starting:
             if using not in _queues:
                 queue = SimpleQueue[_Request]()
-                # In an empty context, or the thread would keep that of the job which happened to start it.
+                # In an empty context, or the thread would inherit that of the job which happened to start it.
                 Context().run(start_thread, "steps", partial(_serve, using, queue))
                 _queues[using] = queue
     return _queues[using]

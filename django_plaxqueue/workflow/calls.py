@@ -1,3 +1,5 @@
+"""Apart from children.py, so that tasks.py can import it too."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar

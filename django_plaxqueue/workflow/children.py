@@ -96,7 +96,7 @@ def _gather(
     scalars.flag(return_exceptions, "return_exceptions")
     if not isinstance(calls, Iterable):
         raise InvalidArgument(f"gather() takes an iterable of workflow.call(), not {scalars.show(calls)}.")
-    # Only now, since handlers can be workflows on a site that has no Tasks framework.
+    # Imported late, since a handler can be a workflow on a site that has no Tasks framework.
     from django_plaxqueue.workflow import tasks
 
     if (context := current()) is None:
@@ -113,7 +113,7 @@ def _gather(
     failed = stored.failed if stored.finished else _collect(context, step)
     outcomes = Outcomes.stored(context, step, failed, stored.result, tasks.decoder)
     if on_loop and not context.batched:
-        outcomes.read_all()  # This thread's connection is out of the event loop's reach.
+        outcomes.read_all()  # Now, since the event loop could not use this thread's connection later.
     return outcomes.results(return_exceptions)
 
 

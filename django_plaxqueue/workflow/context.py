@@ -53,7 +53,7 @@ def current() -> "Context | None":
 
 
 def overlap() -> Overlap:
-    """Outside a job nothing waits, so nothing is shared."""
+    """The running job's. Outside a job nothing waits, so a new one will do."""
     return context.overlap if (context := current()) else Overlap()
 
 
@@ -64,7 +64,7 @@ class Context:
         self.batched = not runs_alone.get()
         #: The run is over, although its function may have caught that and gone on.
         self.ended = False
-        #: By the name of each each(), the key of the last row that was finished, where that is not stored.
+        #: For each each() loop by name, the key of the last row that it finished, until that is stored.
         self.places: dict[str, str] = {}
         self.overlap = Overlap()
         self._stored: dict[str, Stored] | None = None
@@ -72,10 +72,10 @@ class Context:
         self._added = 0
 
     def begin(self, name: str, kind: Kind) -> Stored | None:
-        """Take a step's name, and return what is stored under it."""
+        """Begin a step, and return what an earlier run stored under its name."""
         self.refuse_transaction(name, kind)
         if self._stored is None:
-            self._stored = self.ask(steps.load, self.attempt.id)
+            self._stored = self.read(steps.load, self.attempt.id)
         return self._take(name, kind, self._stored)
 
     async def abegin(self, name: str, kind: Kind) -> Stored | None:
@@ -85,7 +85,8 @@ class Context:
             self._stored = await batcher.acall(steps.load, self.address, self.attempt.id)
         return self._take(name, kind, self._stored)
 
-    def ask(self, function: batcher.Batched[T, R], item: T) -> R:
+    def read(self, function: batcher.Batched[T, R], item: T) -> R:
+        """Call a batched function of the store for one item."""
         if self.batched:
             return batcher.call(function, self.address, item)
         return function(self.address, [item])[0]
@@ -108,9 +109,9 @@ class Context:
             await asyncio.sleep(LOCKED_DELAY)
         return self._require(answer is Saved.YES)
 
-    def save_here(self, step: Save, *, held: bool = False) -> None:
+    def save_here(self, step: Save, *, pinned: bool = False) -> None:
         """As save(), on this thread's connection, and so in its transaction."""
-        self._require(steps.save(self.address, [step], patient=True, held=held) == [Saved.YES])
+        self._require(steps.save(self.address, [step], patient=True, pinned=pinned) == [Saved.YES])
 
     def save_places(self) -> None:
         for name in list(self.places):
@@ -127,7 +128,7 @@ class Context:
         self.end()
 
     def wait_after(self, prepare: Callable[[], Wait | None]) -> None:
-        """Wait as `prepare` says, if it does, in one transaction with what it writes."""
+        """Call `prepare`. If it returns a wait, begin that in the same transaction, and end the run."""
         self.save_places()
         settled = self.attempt.settled
         try:
@@ -183,7 +184,8 @@ class Context:
         return found
 
     def refuse_transaction(self, name: str, kind: Kind) -> None:
-        # A wait would roll back a transaction on any database. A step needs only to commit on its own.
+        # A wait raises, which would roll back a transaction on any database. A plain step only has to
+        # commit, so there only the queue's database matters.
         for each in (
             [connections[self.address.using]] if kind == "step" else connections.all(initialized_only=True)
         ):

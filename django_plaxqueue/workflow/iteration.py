@@ -14,7 +14,7 @@ from django_plaxqueue.workflow.context import current, step_name
 
 R = TypeVar("R")
 
-#: The place is stored after this many rows, or this many seconds, whichever comes first.
+#: How far a loop has got is stored after this many rows, or this many seconds, whichever comes first.
 ROWS, SECONDS = 100, 0.1
 
 
@@ -66,7 +66,7 @@ class _Cursor:
         self.save()
         while not self._finished:
             rest = self._queryset if self._after is None else self._queryset.filter(pk__gt=self._after)
-            # Read apart, since the rows of values() need not hold their keys.
+            # The keys get a query of their own, since the rows of values() need not include them.
             if not (keys := list(rest.values_list("pk", flat=True)[:ROWS])):
                 self._finish()
             elif rows := self._read(keys):
@@ -83,7 +83,8 @@ class _Cursor:
 
     def save(self) -> None:
         if context := self._context:
-            # The loop may run elsewhere than each() was called. Its place would outlast a rollback there.
+            # The loop may be inside a transaction that each() was not. A rollback would then undo rows that
+            # are stored as finished.
             context.refuse_transaction(self._name, "each")
             if context.job.stopping:
                 context.hand_back()
@@ -92,7 +93,7 @@ class _Cursor:
 
     def _read(self, keys: list[Any]) -> list[tuple[Any, Any]]:
         rows, self._after = list(self._queryset.filter(pk__in=keys)), keys[-1]
-        if len(rows) != len(keys):  # Some have changed meanwhile.
+        if len(rows) != len(keys):  # Some changed between the two queries, so only the last key is sure.
             keys = [*[None] * (len(rows) - 1), keys[-1]]
         return list(zip(keys, rows, strict=False))
 

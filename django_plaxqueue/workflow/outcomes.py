@@ -70,7 +70,7 @@ class Outcomes:
         cls, context: Context, step: Gather, failed: int, only_page: str | None, decoder: Decoder
     ) -> Self:
         def read(page: int) -> list[Any]:
-            entries = json.loads(only_page or "null") or context.ask(children.read_pages, (step, page))
+            entries = json.loads(only_page or "null") or context.read(children.read_pages, (step, page))
             if entries is None:
                 raise NotFound(f"The results of step {step.name!r} have been removed with job {step.id}.")
             return entries

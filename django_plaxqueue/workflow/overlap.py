@@ -16,6 +16,8 @@ _enclosing: ContextVar[tuple[object, ...]] = ContextVar("plaxqueue_steps", defau
 
 
 class Overlap:
+    """A wait begins only when no step is under way, and no step begins during a wait."""
+
     def __init__(self) -> None:
         self._steps: set[object] = set()
         #: Steps that cannot end before a wait inside them does.

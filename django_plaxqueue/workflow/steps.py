@@ -45,20 +45,20 @@ def atomic_step(name: str, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwa
     if stored := context.begin(name, "step"):
         return result.decode(stored.result)
     address, attempt, started = context.address, context.attempt, monotonic()
-    places = leases.to_pin(address.using, [attempt.id])
+    ctids = leases.to_pin(address.using, [attempt.id])
     try:
         with atomic(address.using):
-            if places and not steps.hold(address, places, attempt.id, attempt.token):
+            if ctids and not steps.pin(address, ctids, attempt.id, attempt.token):
                 context.end()
-            attempt.set_pinned(bool(places))
+            attempt.set_pinned(bool(ctids))
             text = result.encode(fn(*args, **kwargs))
-            if places:
+            if ctids:
                 leases.avoid_scans(address.using)
-            context.save_here(context.to_save(name, "step", text, monotonic() - started), held=bool(places))
+            context.save_here(context.to_save(name, "step", text, monotonic() - started), pinned=bool(ctids))
     finally:
         if attempt.pinned:
             attempt.set_pinned(False)
-            # The row lock kept renewals out.
+            # The supervisor could not renew the lease while the row was locked.
             leases.renew_claims(address.using, [], [(attempt.id, attempt.token)])
     return result.decode(text)
 

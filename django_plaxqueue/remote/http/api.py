@@ -129,7 +129,7 @@ def refuse(error: PlaxQueueError) -> HttpResponse:
 
 
 class Later(HttpResponse):
-    """Stands for a response whose work is too long for a thread that other requests share."""
+    """A placeholder response for slow work, which urls.py then awaits outside the shared threads."""
 
     def __init__(self, work: Callable[[], Awaitable[object]]) -> None:
         super().__init__()
@@ -192,7 +192,7 @@ def _answer(request: HttpRequest, error: Exception) -> HttpResponse:
         case PlaxQueueError():
             return refuse(error)
         case ValidationError():
-            # A location starts with where the value was, and for a body with the view's name for it.
+            # Drop what precedes the field's name in `loc`: "query" or "path", or "body" and the parameter.
             located = (e | {"loc": e["loc"][2 if e["loc"][0] == "body" else 1 :]} for e in error.errors)
             return refuse(outputs.invalid(located))
         case HttpError(__cause__=RecursionError()):

@@ -48,14 +48,16 @@ OperatorAction = Literal["requeue", "discard", "purge", "cancel"]
 
 T = TypeVar("T")
 
-#: How often to try an action that loses a race.
-RACES = 5
+#: How often to try an action that deadlocks, or loses a dedupe key to a concurrent send.
+TRIES = 5
 
 _PICKED = "id = ANY(ARRAY(SELECT id FROM picked))"
 
+# Each statement below changes the jobs in `picked`, which _apply() selects and locks.
+
 # Of the jobs that share a dedupe key only the first goes back, and only if no live job has the key.
-# The keys are taken in the order in which a batch of sends takes them, or the two could deadlock. An UPDATE
-# has no order, so this is an INSERT, which always conflicts: the picked rows are locked.
+# Keys must be taken in the order in which a batch of sends takes them, or the two could deadlock. An UPDATE
+# has no order, so this is an ordered INSERT of existing ids, whose ON CONFLICT clause does the update.
 _REQUEUE = Transition(
     f"""INSERT INTO plaxqueue_job AS job (id, primitive_id, queue, body)
         SELECT id, {PRIMITIVE}, {QUEUE}, 'null' FROM (
@@ -81,10 +83,10 @@ _DISCARD = Transition(
     f"DELETE FROM plaxqueue_job AS job WHERE {_PICKED}", READY | FINISHED, ABSENT, "discard"
 )
 
-# A finished job cannot move while it still matches a selection. So it is found again by its ctid,
-# at half the cost of the primary key.
+# Any update of a finished job takes it out of `picked`. So a picked job still has the ctid that this
+# statement saw, which finds it at half the cost of its id.
 _PURGE = Transition(
-    "DELETE FROM plaxqueue_job AS job WHERE ctid = ANY(ARRAY(SELECT place FROM picked))",
+    "DELETE FROM plaxqueue_job AS job WHERE ctid = ANY(ARRAY(SELECT row_id FROM picked))",
     FINISHED,
     ABSENT,
     "purge",
@@ -100,10 +102,11 @@ _CANCEL = Transition(
     after=revoked.revoke("picked"),
 )
 
-_ONE = {"discard": _DISCARD, "cancel": _CANCEL}
-_MANY = {"discard": replace(_PURGE, action="discard"), "purge": _PURGE}
-#: What leads on to descendants. A discard removes the jobs' steps, so its own statement must read them.
-_FOUND = {
+
+#: What each action's statement also returns, so that a workflow's descendants can be dealt with next:
+#: the cancelled jobs' ids, the requeued workflows' ids, or the `gather_id`s of the discarded jobs' steps.
+#: A discard deletes those steps, so only its own statement can still read them.
+_ALSO_RETURNED = {
     "cancel": "ARRAY(SELECT id FROM changed)",
     "requeue": descendants.PARENTS,
     "discard": """ARRAY(
@@ -139,7 +142,7 @@ def one(address: Address, action: OperatorAction, id: int, statuses: tuple[str, 
     if action == "requeue":
         return _with_retries(address.using, lambda: _requeue(address, picked, 1, **options))
 
-    return _end(address, action, _ONE[action], picked, 1)
+    return _end(address, _CANCEL if action == "cancel" else _DISCARD, picked, 1)
 
 
 def batch(
@@ -152,7 +155,7 @@ def batch(
 ) -> Step:
     """Change the next `limit` of some done or dead jobs. Those that someone else has locked are theirs.
 
-    The children that a workflow still needs stay. Only a dead one can be discarded, which its parent is told.
+    A child whose parent is not done is kept, except that a dead one can be discarded.
     """
     if after is not None:
         finished = read.past(finished, "completed_at", *read.read_cursor(after, 2))
@@ -162,21 +165,19 @@ def batch(
     removable = descendants.NOT_NEEDED + (" OR status = 'dead'" if action == "discard" else "")
     picked = picked.filter(RawSQL(f"({removable}) IS TRUE", (), BooleanField()))
     if action == "discard":
-        return _end(address, action, _MANY[action], picked, limit)
-    return _with_retries(address.using, lambda: _apply(address, action, _MANY[action], picked, limit)[0])
+        return _end(address, replace(_PURGE, action="discard"), picked, limit)
+    return _with_retries(address.using, lambda: _apply(address, _PURGE, picked, limit)[0])
 
 
-def _end(
-    address: Address, action: OperatorAction, change: Transition, picked: "JobQuerySet", limit: int
-) -> Step:
+def _end(address: Address, change: Transition, picked: "JobQuerySet", limit: int) -> Step:
     """Cancel one job or discard some, and cancel their unfinished descendants."""
 
     def end() -> tuple[Step, list[tuple[Address, list[int]]]]:
-        step, found = _apply(address, action, change, picked, limit)
-        if action == "discard":
+        step, found = _apply(address, change, picked, limit)
+        if change.action == "discard":
             return step, _cancel_descendants(address.using, found)
-        own = [gather for id in found for gather in descendants.gathers(address.using, id)]
-        return step, [(address, found), *_cancel_descendants(address.using, own)]
+        gathers = descendants.gathers(address.using, found)
+        return step, [(address, found), *_cancel_descendants(address.using, gathers)]
 
     step, cancelled = _with_retries(address.using, end)
     for queue, ids in cancelled:
@@ -189,23 +190,26 @@ def _requeue(
     address: Address, picked: "JobQuerySet", limit: int, body: str | None = None, spread: float = 0.0
 ) -> Step:
     """A dead workflow goes on from where it was, and so do the dead children that it will wait for."""
-    step, parents = _apply(address, "requeue", _REQUEUE, picked, limit, body, spread)
+    step, parents = _apply(address, _REQUEUE, picked, limit, body, spread)
     while parents:
         gathers, parents = descendants.reopen(address.using, parents), []
         for queue, children in _children(address.using, gathers, "dead"):
-            parents += _apply(queue, "requeue", _REQUEUE, children, MAX_INT, spread=spread)[1]
+            parents += _apply(queue, _REQUEUE, children, MAX_INT, spread=spread)[1]
     return step
 
 
-def _cancel_descendants(using: str, own: list[UUID]) -> list[tuple[Address, list[int]]]:
-    """Return the ids that it cancelled, by queue. It looks again for those that were enqueued meanwhile."""
+def _cancel_descendants(using: str, roots: list[UUID]) -> list[tuple[Address, list[int]]]:
+    """Cancel all that descends from the steps with these `gather_id`s, and return the ids by queue.
+
+    It repeats until nothing is left, since a running child may enqueue more meanwhile.
+    """
     cancelled: list[tuple[Address, list[int]]] = []
-    while own:
-        gathers, before = descendants.below(using, own), len(cancelled)
+    while roots:
+        gathers, before = descendants.below(using, roots), len(cancelled)
         # Leased jobs come last, since a worker's settle may wait for their locks while it holds others.
         for status in ("ready", "leased"):
             for queue, children in _children(using, gathers, status):
-                cancelled.append((queue, _apply(queue, "cancel", _CANCEL, children, MAX_INT)[1]))
+                cancelled.append((queue, _apply(queue, _CANCEL, children, MAX_INT)[1]))
         if len(cancelled) == before:
             break
     return cancelled
@@ -226,28 +230,28 @@ def _with_retries(using: str, change: Callable[[], T]) -> T:
             with transaction(using):
                 return change()
         except IntegrityError:
-            if (tries := tries + 1) == RACES:
+            if (tries := tries + 1) == TRIES:
                 raise AlreadyExists("Another job holds the dedupe key of a job to requeue.") from None
         except OperationalError as error:
-            if (tries := tries + 1) == RACES or not isinstance(error.__cause__, DeadlockDetected):
+            if (tries := tries + 1) == TRIES or not isinstance(error.__cause__, DeadlockDetected):
                 raise
 
 
 def _apply(
     address: Address,
-    action: OperatorAction,
     change: Transition,
     picked: "JobQuerySet",
     limit: int,
     body: str | None = None,
     spread: float = 0.0,
 ) -> tuple[Step, list[Any]]:
-    """Beside the step it returns what _FOUND has for the action."""
+    """Lock up to `limit` of the jobs and change them. The list is that of _ALSO_RETURNED."""
+    action = str(change.action)
     more = revoked.COPIED if action == "cancel" else ("status", *DEDUPE.columns)
-    rows = compiled(picked.values("id", "completed_at", *more, place=RawSQL("ctid", ())))
+    rows = compiled(picked.values("id", "completed_at", *more, row_id=RawSQL("ctid", ())))
     pick = f"""picked AS MATERIALIZED (
         SELECT * FROM ({rows} LIMIT (SELECT {limit})) AS picked WHERE {SHARE_LOCK} LIMIT {limit})"""
-    ids = _FOUND.get(action, "NULL")
+    ids = _ALSO_RETURNED.get(action, "NULL")
     sql = replace(change, before=(pick,), action=change.action if body is None else "mend").select(f"""
         SELECT (SELECT count(*) FROM changed), (SELECT count(*) FROM picked), {ids}, completed_at, id
         FROM (SELECT) AS one LEFT JOIN (SELECT * FROM picked OFFSET {limit - 1}) AS last ON true""")

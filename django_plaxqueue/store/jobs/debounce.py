@@ -14,8 +14,8 @@ from django_plaxqueue.store.jobs.unique_keys import DEBOUNCE
 from django_plaxqueue.store.statements import HERE, NOW, QUEUE, SHARE_LOCK, STATE, TRY_SHARE_LOCK, from_now
 
 _SAME_DEBOUNCE = f"({DEBOUNCE.sql()}) = ({DEBOUNCE.sql('head')}) AND concurrency_key <> head.concurrency_key"
-#: The condition that `head` follows a job with its debounce key and another concurrency key: one that is
-#: unfinished, or one that was cancelled and is still running.
+#: The condition that the job `head` follows one with its debounce key and another concurrency key: one
+#: that is unfinished, or one that was cancelled and is still running.
 MUST_WAIT = f"""head.debounce_key IS NOT NULL AND (
     (
         SELECT true FROM plaxqueue_job WHERE debounce_key = head.debounce_key AND {HERE}
@@ -27,8 +27,8 @@ MUST_WAIT = f"""head.debounce_key IS NOT NULL AND (
         AND ({_SAME_DEBOUNCE}) IS TRUE LIMIT 1
     )) IS TRUE"""
 
-#: Has those of some jobs that must wait come due again in a second, since the other's end leaves no note for
-#: their key. Meanwhile the key is free for the jobs behind them.
+#: Puts off by a second each of the given jobs that MUST_WAIT, to be checked again then: the end of the job
+#: before it leaves a note only for its own concurrency key. Meanwhile later jobs can take the key.
 POSTPONE = f"""
     WITH postponed AS (
         UPDATE plaxqueue_job SET run_at = {from_now("1")} WHERE ctid = ANY(ARRAY(

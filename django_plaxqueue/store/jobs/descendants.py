@@ -1,4 +1,7 @@
-"""What an operator's action on a workflow means for its steps and its children. actions.py applies it."""
+"""What an operator's action on a workflow means for its steps and its children. actions.py applies it.
+
+A step that has children shares a random `gather_id` with them.
+"""
 
 from collections.abc import Sequence
 from uuid import UUID
@@ -13,7 +16,7 @@ NOT_NEEDED = """(gather_id IS NULL OR (
     WHERE parent.id = (SELECT job_id FROM plaxqueue_step WHERE gather_id = plaxqueue_job.gather_id)
 ) IS NOT TRUE)"""
 
-#: For a requeue: a workflow that was done starts afresh. Its children lose their parent with its steps.
+#: For a requeue: a workflow that was done loses its steps, and with them its children, and starts afresh.
 START_AFRESH = """afresh AS (
     DELETE FROM plaxqueue_step WHERE job_id = ANY(ARRAY(
         SELECT id FROM picked WHERE status = 'done' AND (id IN (SELECT id FROM changed)) IS TRUE
@@ -26,7 +29,7 @@ PARENTS = """ARRAY(
 
 _GATHERS = "job_id = ANY(%(ids)s::bigint[]) AND part = 'step' AND size > 0"
 
-# Children that have ended are looked into as well: one of theirs may have been replayed since.
+# It descends through finished children too, since one of their children may have been replayed.
 BELOW = """
     WITH RECURSIVE tree AS (
         SELECT unnest(%(gathers)s::uuid[]) AS gather_id
@@ -39,6 +42,7 @@ BELOW = """
             ) AS step
     ) SELECT gather_id FROM tree"""
 
+# If a ChildFailed killed the workflow at its last step, mark that step unfinished and delete its outcomes.
 REOPEN = f"""
     WITH reopened AS (
         UPDATE plaxqueue_step AS step SET finished_at = NULL, failed = 0
@@ -65,10 +69,10 @@ QUEUES = """
     ) AS children GROUP BY 1, 2 ORDER BY 1, 2"""
 
 
-def gathers(using: str, id: int) -> list[UUID]:
-    """The `gather_id` of each of a job's steps that has children."""
+def gathers(using: str, ids: Sequence[int]) -> list[UUID]:
+    """The `gather_id` of each step of these jobs that has children."""
     sql = f"SELECT gather_id FROM plaxqueue_step WHERE {_GATHERS}"
-    return [gather for (gather,) in execute(using, sql, {"ids": array([id])})]
+    return [gather for (gather,) in execute(using, sql, {"ids": array(ids)})] if ids else []
 
 
 def below(using: str, gathers: Sequence[UUID]) -> list[UUID]:

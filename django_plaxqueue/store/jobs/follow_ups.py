@@ -1,4 +1,4 @@
-"""The expiries and callbacks that are pending, in one statement. It costs a probe for each queue or task."""
+"""Finding the jobs that will expire and the deaths that await an `on_dead`, by one look-up for each queue."""
 
 from typing import NamedTuple
 

@@ -78,7 +78,7 @@ def drop(address: Address, task: str, older_than: float = 0) -> bool:
 def copy(source: str, snapshot: str = "NULL") -> str:
     """An INSERT into the statement's primitive, or a snapshot of it, of the deaths that match `source`.
 
-    Put it in the statement that copies the jobs, or a callback that is sent meanwhile is lost or doubled.
+    It must be part of the statement that copies the jobs, or a death in between would be lost or doubled.
     """
     kept = ", ".join(("queue", "task", "died_at", *Death._fields))
     return f"""

@@ -1,4 +1,4 @@
-"""Removing what has outlived its use, in bounded batches. Any worker may run any of it."""
+"""Removing old rows, in bounded batches. Any worker may run any of it."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, timedelta

@@ -14,20 +14,20 @@ from django_plaxqueue.values.scalars import MAX_BATCH
 
 DUE_NOTES = f"FROM plaxqueue_wait_check WHERE {HERE} AND due_at <= {NOW} ORDER BY due_at"
 
-#: Follows FROM: as `due`, the times of the notes that the wait of `step` leaves. The one that is due at once
-#: finds an event or a child's end whose own note was used up before the wait had committed.
+#: Follows FROM: as `due`, when to check the wait of `step`: at its deadline, and at once. The second finds
+#: an event or a child's end whose own note was used up before the wait had committed.
 NOTE_TIMES = f"""unnest(ARRAY[step.due_at, CASE WHEN step.kind <> 'sleep' THEN {NOW} END]) AS due
     WHERE due IS NOT NULL"""
 
-#: As a job's `run_at`, where its wait is cut short.
+#: The new `run_at` of a job that may be waiting, for a statement that ends any such wait.
 RUN_AT = f"CASE WHEN job.waiting_for IS NULL THEN job.run_at ELSE {NOW} END"
 
-#: Up to this many unfinished children are counted. With more, progress adds up the notes.
+#: Up to this many unfinished children are counted. With more, progress is the sum of the notes' `ended`.
 COUNTED = 1000
 
 
 def unfinished_children(gather_id: str, limit: object = "ALL") -> str:
-    """SQL for how many there are. It starts from the last, away from the index entries of ended ones."""
+    """SQL that counts them. It reads from the last, since ended children leave dead entries at the front."""
     return f"""(SELECT count(*) FROM (
         SELECT FROM unnest('{{ready,leased}}'::text[]) AS wanted, LATERAL (
             SELECT FROM plaxqueue_job WHERE gather_id = {gather_id} AND status = wanted
@@ -59,7 +59,7 @@ def is_over(unfinished: str) -> str:
 
 _CHECK = f"""
     notes AS MATERIALIZED (
-        SELECT ctid AS place, job_id, ended FROM plaxqueue_wait_check
+        SELECT ctid AS row_id, job_id, ended FROM plaxqueue_wait_check
         WHERE ctid = ANY(ARRAY(SELECT ctid {DUE_NOTES} LIMIT {MAX_BATCH})) AND {TRY_SHARE_LOCK}
         FOR UPDATE SKIP LOCKED
     ),
@@ -95,7 +95,7 @@ _CLEAN_UP = f"""
     -- A workflow that someone else has locked keeps its notes.
     used AS (
         DELETE FROM plaxqueue_wait_check WHERE ctid = ANY(ARRAY(
-            SELECT place FROM notes WHERE job_id NOT IN (
+            SELECT row_id FROM notes WHERE job_id NOT IN (
                 SELECT job_id FROM noted WHERE waits AND job_id NOT IN (SELECT id FROM checked)
             )
         )) RETURNING 1

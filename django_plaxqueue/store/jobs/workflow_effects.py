@@ -5,6 +5,7 @@ from django_plaxqueue.store.statements import NOW
 #: What the effects read of each changed job.
 COLUMNS = ("gather_id", "position", "completed_at")
 
+# Has claims check whether the parents of the ended jobs can go on.
 _NOTE_PARENTS = """
     INSERT INTO plaxqueue_wait_check (primitive_id, queue, job_id, ended)
     SELECT parent.primitive_id, parent.queue, parent.id, ended FROM (
@@ -27,10 +28,13 @@ _RECORD_REMOVED = f"""
 
 
 def effects(*, ends: bool, removes: bool, audited: bool) -> list[str]:
-    """For a change that may end jobs, or removes them. One with no audit entry takes a whole primitive."""
+    """The statements for a change that `ends` or `removes` jobs.
+
+    A change that is not `audited` removes a whole primitive's jobs, so it leaves no parent to tell.
+    """
     found = []
     if ends:
-        # A removed row is returned as it was.
+        # A DELETE returns each row as it was before, so those that it ends are still unfinished there.
         found.append(_NOTE_PARENTS.format(f"completed_at IS {'NULL' if removes else 'NOT NULL'}"))
     if removes:
         found += [_REMOVE_STEPS, _RECORD_REMOVED] if audited else [_REMOVE_STEPS]

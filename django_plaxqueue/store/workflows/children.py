@@ -18,11 +18,13 @@ from django_plaxqueue.values.workflows import DISCARDED
 #: How many outcomes a page has.
 PAGE = 1000
 
+#: The condition for a step's rows, up to the name of their part.
 _MY = "job_id = %(id)s::bigint AND name = %(name)s::text AND part"
 #: What the worker stores in place of a result that is too large.
 _NOT_STORED = f"""starts_with(result::text, '{{"{NOT_STORED}":"')"""
 
-# An entry is [task, result], or an object for a failure. A full join cannot be planned as a nested loop.
+# An entry is [task, result], or an object for a failure. The join is a full one only because the planner
+# cannot make that a nested loop.
 COLLECT = f"""
     WITH children AS (
         SELECT position, id, task, result, status IN ('ready', 'leased') AS unfinished,
@@ -50,7 +52,7 @@ COLLECT = f"""
     )
     SELECT sum(unfinished)::int, sum(failed)::int FROM pages"""
 
-# In a fork, the ids in a copied page are those of the original's children. So the present ones come with it.
+# In a fork, a copied page has the ids of the original's children. So this also reads the present ids.
 READ_PAGE = f"""
     SELECT result, CASE WHEN failed > 0 THEN (
         SELECT json_object_agg(position %% {PAGE}, id) FROM plaxqueue_job

@@ -1,5 +1,8 @@
 """The steps and waits of workflows in a snapshot, a restore and a fork."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from django_plaxqueue.store.db.database import models
 from django_plaxqueue.store.jobs import waking
 from django_plaxqueue.store.statements import PRIMITIVE
@@ -10,9 +13,14 @@ IN_SNAPSHOT = "plaxqueue_snapshot_step WHERE snapshot_id = %(snapshot)s"
 FORKED_GATHER = f"encode(substr(sha256(uuid_send(gather_id) || uuid_send({PRIMITIVE})), 1, 16), 'hex')::uuid"
 
 
-def _copy(target: str, **changed: str) -> str:
-    values = {field.name: field.name for field in models.step.StepFields._meta.fields} | changed
+def insert_select(target: str, model: Any, changed: Mapping[str, str]) -> str:
+    """An INSERT up to its FROM. It copies each field of `model`, and has other SQL for the `changed` ones."""
+    values = {field.name: field.name for field in model._meta.fields} | dict(changed)
     return f"INSERT INTO {target} ({', '.join(values)}) SELECT {', '.join(values.values())}"
+
+
+def _copy(target: str, **changed: str) -> str:
+    return insert_select(target, models.step.StepFields, changed)
 
 
 def to_snapshot(ids: str) -> str:
@@ -33,7 +41,7 @@ def to_fork(copies: str) -> str:
 
 
 def renew_notes(owns_job: str) -> str:
-    """Replace a primitive's notes by those that its waiting jobs need: one now, and one at each deadline."""
+    """Replace a primitive's wait checks: each waiting job gets one now, and one at its deadline."""
     return f"""
         WITH old AS (DELETE FROM plaxqueue_wait_check WHERE primitive_id = {PRIMITIVE})
         INSERT INTO plaxqueue_wait_check (primitive_id, queue, job_id, due_at)

@@ -55,8 +55,8 @@ LOAD = f"""
     ) ELSE result END, failed, due_at <= {NOW}, gather_id, coalesce(size, 0)
     FROM plaxqueue_step AS step WHERE job_id = ANY((SELECT %(ids)s::bigint[])::bigint[]) AND part = 'step'"""
 
-HOLD = f"""
-    SELECT FROM plaxqueue_job WHERE ctid = ANY(%(places)s::tid[])
+PIN = f"""
+    SELECT FROM plaxqueue_job WHERE ctid = ANY(%(ctids)s::tid[])
     AND ((id, token) = (%(id)s::bigint, %(token)s::text) AND lease_until > {NOW}) IS TRUE AND {SHARE_LOCK}
     FOR SHARE"""
 
@@ -69,17 +69,17 @@ def load(address: Address, ids: Sequence[int]) -> list[dict[str, Stored]]:
     return [found[id] for id in ids]
 
 
-def hold(address: Address, places: Sequence[str], id: int, token: str) -> bool:
-    """Keep a job by its row lock until this transaction ends. `places` is from leases.to_pin().
+def pin(address: Address, ctids: Sequence[str], id: int, token: str) -> bool:
+    """Keep a job by its row lock until this transaction ends. `ctids` is from leases.to_pin().
 
     Above read committed, a renewal from another connection would otherwise make the step's save fail.
     """
-    return bool(execute(address.using, HOLD, address.params(places=list(places), id=id, token=token)))
+    return bool(execute(address.using, PIN, address.params(ctids=list(ctids), id=id, token=token)))
 
 
 @cache
-def _save_statement(patient: bool, held: bool) -> str:
-    live = "" if held else f"AND lease_until > {NOW}"
+def _save_statement(patient: bool, pinned: bool) -> str:
+    live = "" if pinned else f"AND lease_until > {NOW}"
     mine = f"""FROM plaxqueue_job WHERE id = ANY(ARRAY(SELECT id FROM given))
         AND ((id, token) IN (SELECT id, token FROM given) {live}) IS TRUE"""
     # The lock keeps the job from being reclaimed until the step has committed, so its next run will see it.
@@ -113,9 +113,9 @@ def _save_statement(patient: bool, held: bool) -> str:
 
 
 def save(
-    address: Address, steps: Sequence[Save], *, patient: bool = False, held: bool = False
+    address: Address, steps: Sequence[Save], *, patient: bool = False, pinned: bool = False
 ) -> list[Saved]:
-    """Store the steps of runs whose leases are live, or `held`. Only if `patient` does it wait for locks."""
+    """Store the steps of runs whose leases are live or `pinned`. With `patient` it waits for locks."""
     # One statement cannot write a row twice, so of two saves of one step the later counts.
     unique = {step[:3]: step for step in steps}.values()
     ids, tokens, names, kinds, results, seconds, finished, failed = zip(*unique, strict=True)
@@ -129,6 +129,6 @@ def save(
         finished=array(finished),
         failed=array(failed),
     )
-    rows = execute(address.using, _save_statement(patient, held), params)
+    rows = execute(address.using, _save_statement(patient, pinned), params)
     answers = {(id, token): Saved.YES if locked else Saved.LOCKED for id, token, locked in rows}
     return [answers.get(step[:2], Saved.STALE) for step in steps]
