@@ -30,10 +30,10 @@ def run_atomically(run: Run, call: Callable[[], Any], progress: ProgressWriter) 
     stage, started = "beginning", monotonic()
     refused: list[Outcome] = []
     try:
-        places = leases.to_pin(address.using, [attempt.id for attempt in run])
+        ctids = leases.to_pin(address.using, [attempt.id for attempt in run])
         with atomic(address.using):
-            if places:
-                pinned = leases.pin(address, places, [Outcome(each.id, each.token) for each in run])
+            if ctids:
+                pinned = leases.pin(address, ctids, [Outcome(each.id, each.token) for each in run])
                 for attempt in run:
                     attempt.set_pinned(attempt.id in pinned)
             stage = "running"
@@ -43,7 +43,7 @@ def run_atomically(run: Run, call: Callable[[], Any], progress: ProgressWriter) 
                 progress.flush(run)
             seconds = monotonic() - started
             outcomes = [Outcome(each.id, each.token, seconds, result) for each in run if not each.settled]
-            if places:
+            if ctids:
                 leases.avoid_scans(address.using)
             changed = settle(address, action, outcomes)
             if refused := [outcome for outcome in outcomes if outcome.id not in changed]:
@@ -57,7 +57,7 @@ def run_atomically(run: Run, call: Callable[[], Any], progress: ProgressWriter) 
         if refused or (is_conflict(error) and stage != "running"):
             raise RolledBack from error
         # Above read committed, two jobs' locks on the queue's own table can fail any statement of either.
-        if (stage == "beginning" and isinstance(error, Error)) or (is_conflict(error) and places):
+        if (stage == "beginning" and isinstance(error, Error)) or (is_conflict(error) and ctids):
             raise WorkerTrouble from error
         raise
     for attempt in run:

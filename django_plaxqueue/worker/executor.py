@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from time import monotonic
 from types import FrameType
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from asgiref.sync import async_to_sync, sync_to_async
 
 from django_plaxqueue.client.settling import encode_result
-from django_plaxqueue.store.jobs.claim import AT
+from django_plaxqueue.store.jobs.claimed import AT
 from django_plaxqueue.store.jobs.settle import Outcome
 from django_plaxqueue.values import tenants
 from django_plaxqueue.values.records import UNKNOWN_TASK
@@ -30,6 +30,7 @@ from django_plaxqueue.worker.shared import State
 UNKNOWN_DELAY = 10.0
 _OWN_MODULES = ("django_plaxqueue.worker.", "django_plaxqueue.backend.")
 _TENANT = AT["tenant"]
+_NOTHING = nullcontext()
 
 
 class Executor:
@@ -71,7 +72,7 @@ class Executor:
                 finish()
             except Exception as error:
                 self._fail(run, error, monotonic())
-        elif handler.timeout and timeouts.can_interrupt():
+        elif handler.timeout and timeouts.can_raise():
             self.run_sync(run, finish, timeouts.time_limit(handler, connections, on_timeout))
         else:
             self.run_sync(run, finish)
@@ -87,6 +88,7 @@ class Executor:
                 if handler.codec and not (run := self._decoded(jobs)):
                     return
                 running.set(jobs[0])
+                # Setting a context variable is slow beside a quick job, so only where the tenant differs.
                 if run[0].row[_TENANT] != tenants.inherited.get() or handler.batch:
                     tenants.inherited.set(_tenant(run))
                 if handler.atomic or time_limit or self._around:
@@ -160,10 +162,10 @@ class Executor:
 
         def call() -> Any:
             # Around the handler alone: a timeout during the commit would leave its outcome unknown.
-            with time_limit or ExitStack():
+            with time_limit or _NOTHING:
                 return _call(handler, jobs)
 
-        with self._middleware(jobs[0]):
+        with self._middleware(jobs[0]) if self._around else _NOTHING:
             return run_atomically(run, call, self.progress) if handler.atomic else call()
 
     @contextmanager

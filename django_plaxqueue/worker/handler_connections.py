@@ -102,6 +102,7 @@ def cut_unmanaged(using: str) -> None:
 
 
 def _listed() -> list[Any]:
+    """A copy that is safe to take while other threads add connections, as one of a WeakSet is not."""
     return [connection for reference in _unmanaged.keyrefs() if (connection := reference())]
 
 

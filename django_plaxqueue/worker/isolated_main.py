@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 from django.db import Error
 
 from django_plaxqueue.client.job import PROGRESS_EVERY
-from django_plaxqueue.store.jobs.claim import AT, Row
-from django_plaxqueue.worker import job_process
+from django_plaxqueue.store.jobs.claimed import AT, Row
+from django_plaxqueue.worker import job_process, replies
 from django_plaxqueue.worker.attempt import Attempt, Ending, Run
 from django_plaxqueue.worker.connection import WorkerConnection
 from django_plaxqueue.worker.executor import Executor
@@ -28,7 +28,7 @@ from django_plaxqueue.worker.failures import JobError
 from django_plaxqueue.worker.handler_connections import HandlerConnections
 from django_plaxqueue.worker.handlers import NOT_LOADED
 from django_plaxqueue.worker.options import Options
-from django_plaxqueue.worker.routes import PrimitiveName
+from django_plaxqueue.worker.routes import PrimitiveName, Route
 from django_plaxqueue.worker.shared import SharedAttempts, State
 from django_plaxqueue.worker.threads import start_thread
 
@@ -36,21 +36,10 @@ from django_plaxqueue.worker.threads import start_thread
 class Work(NamedTuple):
     primitive: PrimitiveName
     queue: str
-    #: Each attempt's row and slot.
-    attempts: list[tuple[Row, int]]
-
-
-class Stack(NamedTuple):
-    """Sent at a timeout, in case the job never gets to report where it was."""
-
-    text: str
-
-
-class Reply(NamedTuple):
-    endings: list[Ending]
-    timed_out: bool
-    #: It is short of memory or descriptors, and should not be used again.
-    must_retire: bool
+    #: For each run, the row and the slot of each attempt.
+    runs: list[list[tuple[Row, int]]]
+    #: No run but the first may start after this time.
+    start_by: float
 
 
 def main(channel: Connection, options: Options, worker: str, label: str, memory: int, lifeline: int) -> None:
@@ -59,10 +48,10 @@ def main(channel: Connection, options: Options, worker: str, label: str, memory:
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     # The child decides when its jobs stop.
     job_process.set_up(options, worker, label, on_signal=lambda: None)
-    Runner(channel, options, SharedAttempts.open(memory)).serve()
+    JobLoop(channel, options, SharedAttempts.open(memory)).serve()
 
 
-class Runner:
+class JobLoop:
     def __init__(self, channel: Connection, options: Options, shared: SharedAttempts) -> None:
         self._channel, self._options, self._shared = channel, options, shared
         self._routes = options.routes()
@@ -73,20 +62,36 @@ class Runner:
         start_thread("progress", self._write_progress)
         with suppress(EOFError, ConnectionError):
             while True:
-                run = self._attempts(self._channel.recv())
-                if run[0].handler is not NOT_LOADED or self._executor.load_task(run[0], State.ISOLATED):
-                    self._run(run)
-                timed_out = self._timed_out or run[0].has_timed_out(time.monotonic())
-                must_retire = job_process.reason_to_retire(self._options) is not None
-                _flush_output()
-                self._channel.send(Reply([_portable(attempt) for attempt in run], timed_out, must_retire))
+                self._work(self._channel.recv())
+                self._reply(None)
 
-    def _attempts(self, work: Work) -> Run:
-        route = self._routes.find(work.primitive, work.queue, work.attempts[0][0][AT["task"]] is not None)
+    def _work(self, work: Work) -> None:
+        route = self._route(work)
+        for claims in work.runs:
+            run = tuple(
+                Attempt(route, route.handler or NOT_LOADED, row, self._shared, at) for row, at in claims
+            )
+            if run[0].handler is not NOT_LOADED or self._executor.load_task(run[0], State.ISOLATED):
+                self._run(run)
+            timed_out = self._timed_out or run[0].has_timed_out(time.monotonic())
+            must_retire = job_process.reason_to_retire(self._options) is not None
+            self._reply(
+                replies.Ended([_picklable_ending(attempt) for attempt in run], timed_out, must_retire)
+            )
+            # The time is read after the reply is sent. That is how the child knows what it may take back.
+            if timed_out or must_retire or self._shared.stopping or time.monotonic() > work.start_by:
+                return
+
+    def _reply(self, reply: replies.Reply) -> None:
+        _flush_output()
+        replies.send(self._channel.fileno(), reply)
+
+    def _route(self, work: Work) -> Route:
+        first_row, _ = work.runs[0][0]
+        route = self._routes.find(work.primitive, work.queue, first_row[AT["task"]] is not None)
         if route is None:
             raise LookupError(f"Queue {work.queue} has lost its handler since the worker started.")
-        handler = route.handler or NOT_LOADED
-        return tuple(Attempt(route, handler, row, self._shared, slot) for row, slot in work.attempts)
+        return route
 
     def _run(self, run: Run) -> None:
         connections = self._connections
@@ -97,11 +102,11 @@ class Runner:
 
     def _on_timeout(self, frame: FrameType | None) -> None:
         self._timed_out = True
-        _flush_output()
         frames = takewhile(
             lambda each: each[0].f_globals.get("__name__") != Executor.__module__, traceback.walk_stack(frame)
         )
-        self._channel.send(Stack("".join(traceback.StackSummary.extract(reversed(list(frames))).format())))
+        lines = traceback.StackSummary.extract(reversed(list(frames))).format()
+        self._reply(replies.Stack("".join(lines)))
 
     def _write_progress(self) -> None:
         progress, connection = self._executor.progress, None
@@ -119,7 +124,7 @@ def _flush_output() -> None:
             stream.flush()
 
 
-class _Packed(Exception):
+class _PickledError(Exception):
     """An exception on its way to the child's log. Its traceback cannot be pickled, so it becomes a note."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -139,8 +144,8 @@ def _unpack(data: bytes, text: str) -> BaseException:
     return error
 
 
-def _portable(attempt: Attempt) -> Ending:
+def _picklable_ending(attempt: Attempt) -> Ending:
     outcome = attempt.outcome
     if outcome.exception is not None and not isinstance(outcome.exception, JobError):
-        outcome.exception = _Packed(outcome.exception, outcome.error)
+        outcome.exception = _PickledError(outcome.exception, outcome.error)
     return attempt.ending()

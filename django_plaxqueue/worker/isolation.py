@@ -1,4 +1,4 @@
-"""Running a job in a process of its own, where it can be interrupted or killed at no cost to others.
+"""Running a job in a process of its own, where it can be timed out or killed at no cost to others.
 
 That is for sync handlers with a timeout, and for jobs that are suspected of killing their process.
 The processes start on demand and are reused. isolated_main.py is the code that they run.
@@ -8,17 +8,20 @@ import logging
 import os
 import signal
 import threading
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from subprocess import TimeoutExpired
 from time import monotonic, sleep
 
 from django.db import Error
 
 from django_plaxqueue.store.jobs.settle import Outcome
-from django_plaxqueue.worker import isolated_main, reporting, sessions
+from django_plaxqueue.worker import isolated_main, replies, reporting, sessions
 from django_plaxqueue.worker.attempt import Run
 from django_plaxqueue.worker.failures import WorkerTrouble, crash, failure, timed_out
-from django_plaxqueue.worker.isolated_main import Reply, Stack, Work
+from django_plaxqueue.worker.isolated_main import Work
 from django_plaxqueue.worker.launch import kill_tree
 from django_plaxqueue.worker.options import Options
 from django_plaxqueue.worker.shared import SharedAttempts, State
@@ -29,7 +32,14 @@ MAX_IDLE = 60.0
 START_TIMEOUT = 120.0
 #: A crash can make suspects of thousands of async jobs, and each would need a process.
 MAX_SUSPECTS = 8
+#: Quick runs go to a process together. Those that have not started this soon are taken back.
+START_WITHIN = 0.02
+#: Their replies gather this long between reads. Waking for each would cost more than a quick job.
+GATHER = 0.001
+#: How often a process that says nothing is looked at.
+CHECK_EVERY = 0.05
 
+#: The writing end of a pipe to each isolated process. The kernel kills that process when it is closed.
 _lifelines: set[int] = set()
 
 
@@ -47,12 +57,35 @@ def _close_lifelines() -> None:
 os.register_at_fork(after_in_child=_close_lifelines)
 
 
+@dataclass(slots=True)
+class Handover:
+    """Runs of one route, for one process to do in order."""
+
+    #: Those that have not ended, and were not taken back.
+    runs: deque[Run]
+    #: No run but the first may start after this time.
+    start_by: float
+    #: Called with the runs that have ended, and with those that the process will not start.
+    on_return: Callable[[list[Run], list[Run]], None]
+    ended: list[Run] = field(default_factory=list)
+    _returned: int = 0
+
+    def end_first(self) -> None:
+        self.ended.append(self.runs.popleft())
+
+    def take_back(self, keep: int = 0) -> None:
+        """Return all the runs to the pool, but for the first `keep` that have not ended."""
+        unstarted = [self.runs.pop() for _ in range(len(self.runs) - keep)]
+        ended, self._returned = self.ended[self._returned :], len(self.ended)
+        if ended or unstarted:
+            self.on_return(ended, unstarted[::-1])
+
+
 class IsolatedProcess:
     def __init__(self, options: Options, worker: str, label: str, shared: SharedAttempts) -> None:
         self.using, self.label, self.idle_since = options.using, sessions.new_label(label), monotonic()
         #: Where the job was at its timeout.
         self.stack = ""
-        # Nothing is written to this pipe. Its closing, however this process ends, kills the other's group.
         theirs, self._lifeline = os.pipe()
         _lifelines.add(self._lifeline)
         try:
@@ -67,22 +100,49 @@ class IsolatedProcess:
             raise
         finally:
             os.close(theirs)
+        self._replies = replies.Reader(self.channel.fileno())
 
-    def run(self, run: Run) -> Reply | None:
-        """Return None if the process has died, or has to be killed."""
-        route, started = run[0].route, monotonic()
+    def run(self, handover: Handover) -> bool:
+        """Return False if the process has died, or has to be killed, with no reply for the first run left."""
+        runs, started = handover.runs, monotonic()
+        route, start_by = runs[0][0].route, min(handover.start_by, started + START_WITHIN)
+        claims = [[(attempt.row, attempt.slot) for attempt in run] for run in runs]
         with suppress(OSError, EOFError):
-            self.channel.send(
-                Work(route.primitive, route.address.queue, [(each.row, each.slot) for each in run])
-            )
-            while True:
-                if self.channel.poll(0.05):
-                    if not isinstance(message := self.channel.recv(), Stack):
-                        return message  # type: ignore[no-any-return]
-                    self.stack = message.text
-                elif self.process.poll() is not None or _must_be_killed(run, started):
-                    break
-        return None
+            self.channel.send(Work(route.primitive, route.address.queue, claims, start_by))
+            while self._wait_for_reply(handover, started):
+                for reply in self._replies.read():
+                    if isinstance(reply, replies.Stack):
+                        self.stack = reply.text
+                    elif reply is None or not self._end_first(handover, reply):
+                        return True
+                if len(runs) > 1:
+                    sleep(GATHER)
+        return False
+
+    def _wait_for_reply(self, handover: Handover, started: float) -> bool:
+        runs = handover.runs
+        while not self._replies.wait(START_WITHIN if len(runs) > 1 else CHECK_EVERY):
+            died = self.process.poll() is not None
+            if self._replies.wait(0):
+                break
+            # It is too late for any run to start after the next reply, and all earlier ones have been read.
+            handover.take_back(keep=1)
+            if died or _must_be_killed(runs[0] if runs else (), started):
+                return False
+        return True
+
+    def _end_first(self, handover: Handover, reply: replies.Ended) -> bool:
+        """Return whether the process lives on."""
+        if reply.timed_out or reply.must_retire:
+            handover.take_back(keep=1)
+        if reply.timed_out:
+            self.kill()  # The exception may have struck anywhere, and have left programs running.
+        elif reply.must_retire:
+            self.close()
+        for attempt, ending in zip(handover.runs[0], reply.endings, strict=True):
+            attempt.adopt(ending)
+        handover.end_first()
+        return not self.channel.closed
 
     def kill(self) -> None:
         """Kill it with all that it started, and wait until its statements have ended."""
@@ -114,19 +174,23 @@ class Isolation:
         self._suspects = threading.Semaphore(MAX_SUSPECTS)
         self._distrusted_at = 0.0
 
-    def run(self, run: Run) -> None:
-        """Leave every attempt of the run ended."""
-        if not run[0].suspect:
-            self._run(run)
+    def run(self, handover: Handover) -> None:
+        """End the first run, and each of the others that starts in time."""
+        first = handover.runs[0][0]
+        if not first.suspect:
+            self._run(handover)
         elif self._suspects.acquire(blocking=False):
             try:
-                self._run(run)
+                self._run(handover)
             finally:
                 self._suspects.release()
         else:
-            run[0].end("snooze", Outcome(run[0].id, run[0].token, delay=1.0), State.WAITING)
+            first.end("snooze", Outcome(first.id, first.token, delay=1.0), State.WAITING)
+            handover.end_first()
+        handover.take_back()
 
     def distrust_connections(self) -> None:
+        """Reuse none of the processes that are idle now."""
         self._distrusted_at = monotonic()
 
     def close_idle(self, seconds: float = MAX_IDLE) -> None:
@@ -138,48 +202,51 @@ class Isolation:
         for process in old:
             process.close()
 
-    def _run(self, run: Run) -> None:
-        try:
-            process = self._take()
-        except OSError as error:
-            _could_not_start(run, error)
-            return
-        reply = process.run(run)
-        if reply is None:
-            overdue = [attempt.is_overdue(monotonic()) for attempt in run]
-            process.kill()
-            _end_without_reply(run, process, killed=any(overdue))
-            return
-        if reply.timed_out:
-            process.kill()  # The exception may have struck anywhere, and have left programs running.
-        elif reply.must_retire:
-            process.close()
-        else:
+    def _run(self, handover: Handover) -> None:
+        if (process := self._take_idle()) is None:
+            handover.take_back(keep=1)  # They need not wait for the site to load.
+            try:
+                process = IsolatedProcess(*self._arguments)
+            except OSError as error:
+                _could_not_start(handover.runs[0], error)
+                handover.end_first()
+                return
+        if not process.run(handover):
+            _kill(process, handover)
+        elif not process.channel.closed:
             with self._lock:
                 process.idle_since = monotonic()
                 self._idle.append(process)
-        for attempt, ending in zip(run, reply.endings, strict=True):
-            attempt.adopt(ending)
 
-    def _take(self) -> IsolatedProcess:
+    def _take_idle(self) -> IsolatedProcess | None:
         while True:
             with self._lock:
                 if not self._idle:
-                    break
+                    return None
                 process = self._idle.pop()
             if process.process.poll() is None and process.idle_since > self._distrusted_at:
                 return process
             process.close()
-        return IsolatedProcess(*self._arguments)
 
 
 def _must_be_killed(run: Run, started: float) -> bool:
     now = monotonic()
-    if run[0].state == State.WAITING:
+    if not run or run[0].state == State.WAITING:
         return now > started + START_TIMEOUT
     # A batch goes on for as long as any of its jobs is wanted.
     running = [attempt for attempt in run if attempt.state == State.ISOLATED]
     return bool(running) and all(attempt.is_overdue(now) for attempt in running)
+
+
+def _kill(process: IsolatedProcess, handover: Handover) -> None:
+    """End the run that it was doing, unless it died between two."""
+    handover.take_back(keep=1)
+    run = handover.runs[0] if handover.runs else ()
+    overdue = any(attempt.is_overdue(monotonic()) for attempt in run)
+    process.kill()
+    if run and not (handover.ended and run[0].state == State.WAITING):
+        _end_without_reply(run, process, killed=overdue)
+        handover.end_first()
 
 
 def _end_without_reply(run: Run, process: IsolatedProcess, *, killed: bool) -> None:

@@ -4,6 +4,7 @@ The pool has --concurrency places. Each works through the waiting runs until non
 between a thread and the loop as their kind requires.
 """
 
+import math
 import threading
 from collections import deque
 from collections.abc import Iterable
@@ -18,13 +19,15 @@ from django_plaxqueue.worker.event_loop import EventLoop
 from django_plaxqueue.worker.executor import Executor
 from django_plaxqueue.worker.handler_connections import HandlerConnections, cut_unmanaged
 from django_plaxqueue.worker.handlers import NOT_LOADED
-from django_plaxqueue.worker.isolation import Isolation
+from django_plaxqueue.worker.isolation import START_WITHIN, Handover, Isolation
 from django_plaxqueue.worker.shared import STOPPING, SharedAttempts, State
 from django_plaxqueue.worker.threads import vital
 from django_plaxqueue.worker.wakeup import Wakeup
 
 #: While jobs follow each other with no gap, their connections are checked only this often.
 CHECK_EVERY = 0.05
+#: The most runs that go to an isolated process together.
+MAX_HANDOVER = 100
 
 
 class _JobThread:
@@ -59,6 +62,9 @@ class Pool:
 
     def add(self, runs: Iterable[Run], start_by: float) -> None:
         self.waiting.extend([(run, start_by) for run in runs])
+        self._fill_places()
+
+    def _fill_places(self) -> None:
         while True:
             with self._lock:
                 if not self.free or not self.waiting:
@@ -117,9 +123,46 @@ class Pool:
                 self.low_water = -1
                 self._has_room.set()
             expires = run[0].start_by if len(run) == 1 else min(attempt.start_by for attempt in run)
-            if start_by > monotonic() < expires and not self._header[STOPPING]:
+            if (now := monotonic()) < start_by and now < expires and not self._header[STOPPING]:
                 return run
             self._give_back(run)
+
+    def _run_isolated(self, first: Run) -> None:
+        """Quick runs that wait next in line go with it, since a message costs far more than one of them."""
+        route, started, others = first[0].route, monotonic(), self._take_like(first)
+        start_by = min((each for _, each in others), default=math.inf)
+        expires = min((attempt.start_by for run, _ in others for attempt in run), default=math.inf)
+
+        def on_return(ended: list[Run], unstarted: list[Run]) -> None:
+            for run in ended:
+                self._completer.add(run)
+            self._put_first([(run, start_by) for run in unstarted])
+
+        handover = Handover(deque([first, *(run for run, _ in others)]), min(start_by, expires), on_return)
+        self._isolation.run(handover)
+        route.runtime.add((monotonic() - started) / len(handover.ended))
+
+    def _take_like(self, first: Run) -> list[tuple[Run, float]]:
+        """No more than this place's share of those that wait, and than it can expect to start in time."""
+        route, taken = first[0].route, list[tuple[Run, float]]()
+        if first[0].suspect or (seconds := route.runtime.expected) is None:
+            return taken
+        most = min(
+            len(self.waiting) // self.places, int(START_WITHIN / 2 / max(seconds, 1e-6)), MAX_HANDOVER - 1
+        )
+        with suppress(IndexError):
+            while len(taken) < most:
+                entry = self.waiting.popleft()
+                attempt = entry[0][0]
+                if attempt.route is not route or attempt.runs_on is not State.ISOLATED or attempt.suspect:
+                    self._put_first([entry])
+                    break
+                taken.append(entry)
+        return taken
+
+    def _put_first(self, entries: list[tuple[Run, float]]) -> None:
+        self.waiting.extendleft(reversed(entries))
+        self._fill_places()
 
     def _dispatch(self, run: Run | None) -> None:
         if run is not None and run[0].runs_on is State.ON_LOOP:
@@ -138,8 +181,10 @@ class Pool:
         while run and run[0].runs_on is not on_loop:
             started = monotonic()
             if run[0].runs_on is isolated:
-                self._isolation.run(run)
-            elif run[0].handler is NOT_LOADED:
+                self._run_isolated(run)
+                run = self._next()
+                continue
+            if run[0].handler is NOT_LOADED:
                 if executor.load_task(run[0]):
                     continue
             else:

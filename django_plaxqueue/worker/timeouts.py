@@ -17,7 +17,7 @@ from django_plaxqueue.worker.handlers import Handler
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
 
 
-def can_interrupt() -> bool:
+def can_raise() -> bool:
     """Python handles signals on the main thread only."""
     return hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
 
@@ -26,7 +26,7 @@ def can_interrupt() -> bool:
 def time_limit(
     handler: Handler, connections: HandlerConnections, on_timeout: Callable[[FrameType | None], None]
 ) -> Iterator[None]:
-    def interrupt(number: int, frame: FrameType | None) -> None:
+    def raise_timeout(number: int, frame: FrameType | None) -> None:
         on_timeout(frame)
         # Left to run, a statement would commit after the job had failed. Reading the server's
         # answer waits for its end, and leaves the connection fit for the job's own clean-up.
@@ -39,7 +39,7 @@ def time_limit(
         raise timed_out(handler)
 
     # The caller of drain() may have an alarm of its own, as test runners do.
-    started, outer_handler = monotonic(), signal.signal(signal.SIGALRM, interrupt)
+    started, outer_handler = monotonic(), signal.signal(signal.SIGALRM, raise_timeout)
     outer_delay, outer_interval = signal.setitimer(signal.ITIMER_REAL, handler.timeout or 0)
     try:
         yield
