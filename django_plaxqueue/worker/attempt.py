@@ -38,6 +38,8 @@ class Attempt:
     pinned = False
     #: Who has reported its last failure where it happened, and must not do so again for the job's death.
     reported_by: tuple[str, ...] = ()
+    #: The next claim from its queue may be waiting for its outcome, which is therefore stored at once.
+    is_awaited = False
     #: It may be what kills processes.
     suspect = False
     #: When its job expires, on the monotonic clock. If it has not started by then, it is given back.

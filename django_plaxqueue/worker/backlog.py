@@ -22,6 +22,8 @@ RESCAN = 0.1
 GATHER = 0.0005
 #: Jobs that are at risk, and quicker than this, are claimed one at a time.
 QUICK = 0.02
+#: About as long as a claim takes. A job that starts within this time keeps no other worker from a limit.
+SOON = 0.001
 
 
 @dataclass(slots=True)
@@ -30,7 +32,7 @@ class Backlog:
     not_before: float = 0.0
     #: Do not conclude that it is empty before this time: a notification covers sends until then.
     watch_until: float = 0.0
-    #: The last row of a full claim, which the next one goes on from.
+    #: The last row of a claim that left jobs behind, which the next one goes on from.
     after: Row | None = None
     #: It was empty until a notification, which says at what priority to look.
     just_notified: bool = False
@@ -39,7 +41,10 @@ class Backlog:
     gather_until: float = 0.0
     #: The most jobs to prefetch. It starts small and grows, so as never to lock far more rows than it gets.
     window: int = MAX_BATCH // 10
+    #: The queue has limits of its own, so it is claimed from only when a place is free.
     limited: bool = False
+    #: Outcomes of jobs with concurrency keys were stored since the last claim.
+    freed_keys: bool = False
     #: A limit of the queue or of a tenant held jobs back, and the end of a run may make room.
     held_back: bool = False
     #: Its next job is at risk: on its last attempt, or lost before. If the whole worker died, nobody
@@ -54,12 +59,12 @@ class Backlog:
     def is_quick(self) -> bool:
         return (self.route.runtime.seconds or 0) <= QUICK
 
-    def prefetch(self, places: int) -> int:
-        """How many runs may wait for a place."""
+    def prefetch(self, places: int, within: float = PREFETCH) -> int:
+        """How many runs may wait for some places, and be expected to start within so many seconds."""
         seconds = self.route.runtime.expected
-        if seconds is None or seconds > PREFETCH or self.limited or self.at_risk:
+        if seconds is None or seconds > within or self.at_risk:
             return 0
-        return min(int(places * PREFETCH / max(seconds, 1e-6)), self.window // self.batch)
+        return min(int(places * within / max(seconds, 1e-6)), self.window // self.batch)
 
     def position(self, now: float) -> tuple[int | None, Row | None]:
         """The priority and the row to claim from. With neither, the claim looks at everything."""
@@ -70,13 +75,14 @@ class Backlog:
     def update(self, request: Request, found: Claim, started: float, now: float) -> bool:
         """Take note of a claim, and return whether the route may have more."""
         rows, full = found.rows, len(found.rows) == request.count
-        self.limited, self.just_notified = found.limited, False
+        self.limited, self.just_notified, self.freed_keys = found.limited, False, False
         self.held_back = found.limited or found.blocker == Blocker.LIMITED
         self.at_risk = found.blocker == Blocker.NO_ROOM
         if request.priority is None:
             # Behind an old transaction the walk from the head grows long: keep it a small part of the time.
             self.rescan_at = now + max(RESCAN, 10 * (now - started) if full else 0)
-        self.after = rows[-1] if full and not found.in_turns else None
+        cut_short = rows and found.blocker in (Blocker.LIMITED, Blocker.NO_ROOM)
+        self.after = rows[-1] if (full or cut_short) and not found.in_turns else None
         if rows:
             self.gather_until = 0 if full else now + min((len(rows) - 1) * GATHER, notify.QUIET)
             size = len(rows[0][AT["body"]]) + len(rows[-1][AT["body"]])

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from time import monotonic
 
 from django_plaxqueue.store.db.listener import Watch, watching
-from django_plaxqueue.store.jobs.claim import AT
+from django_plaxqueue.store.jobs.claimed import AT
 from django_plaxqueue.values.scalars import MAX_BATCH, MAX_INT
 from django_plaxqueue.worker import handler_connections, job_process, reporting
 from django_plaxqueue.worker.attempt import Run
@@ -27,10 +27,10 @@ from django_plaxqueue.worker.wakeup import Wakeup
 
 #: Once the supervisor is gone nobody renews leases, so running jobs get only this long.
 ORPHAN_GRACE = 3.0
-#: While jobs keep ending, outcomes gather this long, to be stored in fewer statements.
-LINGER = 0.005
-#: With more jobs waiting their turn, they gather this many times as long.
-LINGERS = 5
+#: While jobs keep ending, their outcomes wait this long, to be stored in fewer statements.
+STORE_DELAY = 0.005
+#: While runs wait for a place, outcomes wait this many times as long.
+STORE_DELAYS = 5
 #: How often the limits on a process and on its waiting jobs are checked.
 CHECK_EVERY = 0.05
 
@@ -124,7 +124,7 @@ class Child:
             for run in self._pool.give_back(now):
                 run[0].route.runtime.forget()
                 self._jobs_left += len(run)
-            # Not before its first job, or a limit that is too low would only ever start processes.
+            # Only after its first job: a --max-memory below the starting size would restart it for ever.
             if reason := self._stored_at and job_process.reason_to_retire(self._options):
                 reporting.log(logging.INFO, "This process %s, so it makes way for a new one.", reason)
         if reason or shared.must_retire or self._jobs_left <= 0:
@@ -144,9 +144,9 @@ class Child:
                 completer.wakeup.wait(0.25 if self._shared.count else POLL)
             if not completer.ended and not self._executor.progress.postponed:
                 continue
-            for _ in range(LINGERS if self._pool.waiting else 1):
+            for _ in range(STORE_DELAYS if self._pool.waiting else 1):
                 if 0 < len(completer.ended) < min(self._shared.count, MAX_BATCH // 2):
-                    time.sleep(LINGER)
+                    completer.awaited.wait(STORE_DELAY)
             self._stored_at = math.inf
             connection.retry(completer.store)
             self._shared.possible_deaths = completer.counts["dead"] + completer.counts["settled"]

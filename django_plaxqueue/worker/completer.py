@@ -1,9 +1,10 @@
 """Buffers ended attempts, and stores their outcomes in batches."""
 
 import logging
+import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 
 from django.db import Error
@@ -42,19 +43,24 @@ class Completer:
         self.ended: deque[Attempt] = deque()
         #: Set when there is an outcome to store.
         self.wakeup = Wakeup()
+        #: Set when a claim may be waiting for one of them, so that they should not be left to gather.
+        self.awaited = threading.Event()
         #: How many attempts were done, retried, dead, or settled by their handler.
         self.counts: Counter[str] = Counter()
         self._shared, self._progress, self._on_stored = shared, progress, on_stored
         self._wait_for_locks, self._skip_locked_until = wait_for_locks, 0.0
 
-    def add(self, attempts: Iterable[Attempt]) -> None:
+    def add(self, attempts: Sequence[Attempt]) -> None:
         self.ended.extend(attempts)
+        if attempts[-1].is_awaited:
+            self.awaited.set()
         self.wakeup.set()
 
     def store(self) -> None:
         """Store a batch of outcomes. If the database fails, they are kept for the next call."""
         groups: defaultdict[tuple[Route, Action | None], list[Attempt]] = defaultdict(list)
         states, committed = self._shared.states, State.COMMITTED
+        self.awaited.clear()
         for _ in range(min(len(self.ended), MAX_BATCH)):
             attempt = self.ended.popleft()
             stored = attempt.settled or states[attempt.slot] == committed

@@ -14,7 +14,7 @@ from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.values.scalars import MAX_BATCH
 from django_plaxqueue.worker import middleware
 from django_plaxqueue.worker.attempt import Attempt, Run
-from django_plaxqueue.worker.backlog import POLL, QUICK, START_WITHIN, Backlog
+from django_plaxqueue.worker.backlog import POLL, QUICK, SOON, START_WITHIN, Backlog
 from django_plaxqueue.worker.handlers import NOT_LOADED
 from django_plaxqueue.worker.routes import Route, Routes
 from django_plaxqueue.worker.shared import SharedAttempts
@@ -35,6 +35,8 @@ class Room(NamedTuple):
     waiting: int
     #: The most jobs that it wants.
     jobs: int = MAX_BATCH
+    #: The most runs that may wait for a place.
+    ahead: int = MAX_BATCH
 
 
 class Fetcher:
@@ -47,7 +49,10 @@ class Fetcher:
         ahead: bool,
         lease: float | None = None,
     ) -> None:
-        """With `ahead` it prefetches quick jobs. `lease` overrides those of the routes."""
+        """With `ahead` a claim goes on from the last one, and waits for no other claimer.
+
+        `lease` overrides those of the routes.
+        """
         self._routes, self._worker, self._shared = routes, worker, shared
         self._ahead, self._lease = ahead, lease
         #: In the order of their turns.
@@ -87,9 +92,9 @@ class Fetcher:
 
     def _take_turn(self, backlog: Backlog, room: Room, now: float) -> list[Run] | None:
         route, batch = backlog.route, backlog.batch
-        prefetch = backlog.prefetch(room.places) if self._ahead else 0
-        self.low_water = prefetch // 2 if prefetch else -1
         free = 0 if room.waiting else room.free
+        prefetch = min(backlog.prefetch(free if backlog.limited else room.places), room.ahead)
+        self.low_water = prefetch // 2 if prefetch else -1
         wanted = (free + (prefetch if prefetch > room.places else prefetch - room.waiting)) * batch
         # The shared table fills up when outcomes cannot be stored, which holds claims back.
         count = min(wanted, MAX_BATCH // batch * batch, len(self._shared.free), room.jobs)
@@ -106,10 +111,13 @@ class Fetcher:
             tasks=route.handler is None,
             worker=self._worker,
             free=free * batch,
-            start_within=START_WITHIN if self._ahead else None,
+            soon=backlog.prefetch(free, SOON) * batch,
+            start_within=START_WITHIN if prefetch or self._ahead else None,
             at_risk=at_risk * batch,
             priority=priority,
             after=after,
+            limited=backlog.limited,
+            freed_keys=backlog.freed_keys,
             patience=0.02 if self._ahead else 1.0,
             admit_rounds=1,
         )
@@ -143,7 +151,12 @@ class Fetcher:
             del self.backlogs[route]
             if more:
                 self.backlogs[route] = backlog
-        return self._runs(route, found.rows, started) if found.rows else []
+        if not found.rows:
+            return []
+        runs = self._runs(route, found.rows, started)
+        if len(found.rows) < request.count and (found.blocker or route in self._keyed):
+            runs[-1][-1].is_awaited = True
+        return runs
 
     def _runs(self, route: Route, rows: list[Row], claimed_at: float) -> list[Run]:
         shared, handler, tasks = self._shared, route.handler, self._routes[0].tasks
@@ -175,12 +188,13 @@ class Fetcher:
             if action == "interrupt":
                 self._paused_until[route] = now + BACK_OFF
             # The outcome may have made way for the next job, and no notification need say so.
-            elif route in self._keyed or (
-                (backlog := self.backlogs.get(route)) and (backlog.at_risk or backlog.held_back)
-            ):
-                self._activate(route).after = None
+            elif route in self._keyed:
+                keyed = self._activate(route)
+                keyed.after, keyed.freed_keys = None, True
                 if route not in self._latest:
                     self._keyed.discard(route)
+            elif (backlog := self.backlogs.get(route)) and (backlog.at_risk or backlog.held_back):
+                self._activate(route)
         while self.notifications:
             self._notified(self.notifications.popleft(), now)
 

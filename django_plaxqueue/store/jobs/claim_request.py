@@ -29,8 +29,10 @@ class Request:
     lease: float | None
     tasks: bool = False
     worker: str | None = None
-    #: How many of the jobs can start at once. A limited queue gives no more.
+    #: How many of the jobs can start at once.
     free: int = MAX_BATCH
+    #: How many more should start sooner than another claim could be made. They may use up a `max_in_flight`.
+    soon: int = 0
     #: For a prefetch: the other jobs start within so many seconds, or are given back.
     start_within: float | None = None
     #: How many of the first jobs may be on their last attempt or lost before. By default, `free`.
@@ -39,6 +41,10 @@ class Request:
     priority: int | None = None
     #: The row of that priority to go on from, which spares the walk over dead index entries.
     after: Row | None = None
+    #: The last claim found that the queue has limits, so this one need not find out.
+    limited: bool = False
+    #: The caller has just freed concurrency keys, so this one need not find out that there are notes.
+    freed_keys: bool = False
     #: How long to wait for other claimers of a limited queue.
     patience: float = 1.0
     #: How many batches of expired leases, and how many of notes, to deal with first.

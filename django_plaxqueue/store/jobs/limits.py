@@ -56,10 +56,13 @@ READ = f"""
 #: They read the row that turns.state_of() finds.
 TENANT_SETTINGS = f"{HELD}, held_until, limits, {turns.LIMITS_OF_EACH}"
 READ_TENANT = f"SELECT {TENANT_SETTINGS} FROM (SELECT) AS one {turns.state_of('%(tenant)s::text')}"
-IN_FLIGHT = f"""
-    SELECT count(*) FROM (
-        SELECT FROM plaxqueue_job WHERE {HERE} AND status = 'leased' ORDER BY lease_until LIMIT %(limit)s
-    ) AS leased"""
+_LEASED = f"SELECT FROM plaxqueue_job WHERE {HERE} AND status = 'leased' ORDER BY lease_until"
+IN_FLIGHT = f"SELECT count(*) FROM ({_LEASED} LIMIT %(limit)s) AS leased"
+USAGE = f"""
+    SELECT date_part('epoch', {NOW}), limits, deliveries, (SELECT count(*) FROM (
+        {_LEASED} LIMIT coalesce((limits ->> 'max_in_flight')::bigint, %(max_in_flight)s::bigint, 0)
+    ) AS leased)
+    FROM (SELECT) AS one LEFT JOIN plaxqueue_queue_state ON {HERE}"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,11 +151,9 @@ def lock(address: Address, patience: float) -> bool:
 
 def of_queue(address: Address) -> Allowance:
     """What the queue's own limits let through. Ask after lock()."""
-    [(now, _, _, stored, deliveries)] = execute(address.using, READ, address.params())
-    found, in_flight = effective(address.queue, stored), 0
-    if most := found["max_in_flight"]:
-        [(in_flight,)] = execute(address.using, IN_FLIGHT, address.params(limit=most))
-    return Allowance(found, now, in_flight, deliveries)
+    params = address.params(**effective(address.queue, None))
+    [(now, stored, deliveries, in_flight)] = execute(address.using, USAGE, params)
+    return Allowance(effective(address.queue, stored), now, in_flight, deliveries)
 
 
 def record(address: Address, allowance: Allowance) -> None:

@@ -68,9 +68,9 @@ class _Claimer:
         self._finish(lines, served)
 
     def _share(self, lines: Lines, ready: list[Line], priority: int, served: dict[str, Line]) -> None:
-        """Share the places that are left among some lines, and claim their jobs."""
+        """Share the jobs that are still wanted among some lines, and claim their jobs."""
         free = self._request.free - len(self._found.rows)
-        counts, needs_room = lines.deal(ready, self._wanted, free)
+        counts, needs_room = lines.deal(ready, self._wanted, len(self._found.rows))
         asked = {line.turn.tenant: (line, count) for line, count in zip(ready, counts, strict=True) if count}
         rows_of: dict[str, list[Row]] = {tenant: [] for tenant in asked}
         if asked:
@@ -79,10 +79,10 @@ class _Claimer:
                 rows_of[row[_TENANT] if row[_TENANT] in rows_of else NO_TENANT].append(row)
         each_lines = ([(tenant, row) for row in rows] for tenant, rows in rows_of.items())
         in_order = filter(None, chain.from_iterable(zip_longest(*each_lines)))
-        for place, (tenant, row) in enumerate(in_order):
+        for position, (tenant, row) in enumerate(in_order):
             line = served[tenant] = served.pop(tenant, asked[tenant][0])
             line.taken += 1
-            line.prefetched += place >= free
+            line.prefetched += position >= free
             self._found.rows.append(row)
         for tenant, (line, count) in asked.items() if self._wanted else ():
             if len(rows_of[tenant]) < count:
@@ -105,9 +105,7 @@ class _Claimer:
         for tenant, line in served.items():
             if line.allowance and line.taken:
                 at = self._found.rows[-1][AT["started_at"]].timestamp()
-                line.allowance.spend(line.taken - line.prefetched, at)
-                # Counted as of the latest time at which they can start, so that starts keep to the rate too.
-                line.allowance.spend(line.prefetched, at + (self._request.start_within or 0))
+                line.allowance.spend(line.taken, at, line.prefetched, self._request.start_within)
                 self._usage.add(tenant, line.taken)
                 spent[tenant] = line.allowance
         if spent:

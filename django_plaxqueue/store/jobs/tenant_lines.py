@@ -1,4 +1,4 @@
-"""The lines that one claim may serve at one priority, and how it shares its places among them."""
+"""The lines that one claim may serve at one priority, and how it shares its batch among them."""
 
 import math
 from collections.abc import Sequence
@@ -125,25 +125,26 @@ class Lines:
         else:
             found.wait = wait and found.wait and min(wait, found.wait)
 
-    def deal(self, lines: Sequence[Line], places: int, free: int) -> tuple[list[int], bool]:
-        """Give the lines a place each, over and over. The first `free` jobs can start at once.
+    def deal(self, lines: Sequence[Line], wanted: int, claimed: int) -> tuple[list[int], bool]:
+        """Give the lines a job each, over and over. The claim has `claimed` jobs already.
 
         Return how many each gets, and whether it stopped at a line that must wait for a free place.
         """
         counts, dealt, prefetches = [0] * len(lines), 0, self._request.start_within is not None
+        free, soon = self._request.free - claimed, self._request.free + self._request.soon - claimed
         open_lines: Sequence[int] = range(len(lines))
-        while open_lines and dealt < places:
+        while open_lines and dealt < wanted:
             if len(open_lines) == 1 and lines[open_lines[0]].allowance is None:
-                counts[open_lines[0]] += places - dealt
+                counts[open_lines[0]] += wanted - dealt
                 break
             served = []
             for n in open_lines:
-                if dealt == places:
+                if dealt == wanted:
                     break
                 if allowance := lines[n].allowance:
                     had = lines[n].taken + counts[n]
-                    waits = dealt >= free
-                    if had >= allowance.count or (waits and prefetches and had >= allowance.flight_prefetch):
+                    waits, waits_long = dealt >= free, prefetches and dealt >= soon
+                    if had >= allowance.count or (waits_long and had >= allowance.flight_prefetch):
                         lines[n].closed = True
                         self._limited(None)
                         continue
