@@ -4,13 +4,9 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
-
-from django.db import connections
-from django.db.transaction import get_rollback, set_rollback
-from psycopg.pq import TransactionStatus
 
 from django_plaxqueue.client import schedules
 from django_plaxqueue.client.queue import Queue
@@ -19,22 +15,27 @@ from django_plaxqueue.client.twins import twin
 from django_plaxqueue.store import callbacks
 from django_plaxqueue.store.db.database import in_test, write_alias
 from django_plaxqueue.store.jobs.leases import UNSEEN_LEASE
-from django_plaxqueue.store.statements import actor
 from django_plaxqueue.values import durations, job_options, scalars
 from django_plaxqueue.values.durations import Duration
 from django_plaxqueue.worker import maintenance, reporting
-from django_plaxqueue.worker.attempt import Run
 from django_plaxqueue.worker.completer import Completer
-from django_plaxqueue.worker.connection import Unreachable, WorkerConnection, transaction_status
+from django_plaxqueue.worker.connection import Unreachable, WorkerConnection
 from django_plaxqueue.worker.executor import Executor
 from django_plaxqueue.worker.fetcher import Fetcher, Room
 from django_plaxqueue.worker.follow_ups import FollowUps
-from django_plaxqueue.worker.handler_connections import HandlerConnections
-from django_plaxqueue.worker.handlers import NOT_LOADED, discover
+from django_plaxqueue.worker.handlers import discover
+from django_plaxqueue.worker.inline import Inline
 from django_plaxqueue.worker.options import worker_name
 from django_plaxqueue.worker.renewal import TICK, Renewal
 from django_plaxqueue.worker.routes import EVERY, Routes
 from django_plaxqueue.worker.shared import SharedAttempts
+
+#: So many claims are of one run each. A small drain is quick anyway, and keeps to the exact order.
+ONE_BY_ONE = 50
+#: After that, so many more quick runs may share a claim. A crash costs each of them an attempt.
+AHEAD = 19
+#: Those that have not started this soon go back.
+START_WITHIN = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,7 @@ def drain(*queues: str | Queue, limit: Duration | None = "25s", using: str | Non
     It starts no job after `limit`. Due schedules fire first, and retention gets any time that is left.
     """
     seconds = durations.LONGEST if limit is None else durations.seconds(limit, "limit")
-    return run_due_jobs(queues, seconds, using)
+    return run_due_jobs(queues, seconds, using, ahead=AHEAD)
 
 
 adrain = twin(drain)
@@ -65,6 +66,7 @@ def run_due_jobs(
     seconds: float,
     using: str | None,
     on_error: Callable[[BaseException], None] = lambda error: None,
+    ahead: int = 0,
 ) -> Drained:
     """`on_error` is called with each exception of a job."""
     deadline, counts = time.monotonic() + seconds, Counter[str]()
@@ -72,7 +74,7 @@ def run_due_jobs(
         schedules.sync_schedules(alias, partial=True)
         while schedules.run_due(alias) == 0 and time.monotonic() < deadline:
             pass
-        counts += copy_context().run(_drain, routes, deadline, on_error)
+        counts += copy_context().run(_drain, routes, deadline, on_error, 0 if in_test(alias) else ahead)
         for _ in maintenance.upkeep(alias):
             if time.monotonic() > deadline:
                 break
@@ -98,7 +100,9 @@ def _routes(queues: Sequence[str | Queue], using: str | None) -> dict[str, list[
     return found
 
 
-def _drain(routes: list[Routes], deadline: float, on_error: Callable[[BaseException], None]) -> Counter[str]:
+def _drain(
+    routes: list[Routes], deadline: float, on_error: Callable[[BaseException], None], ahead: int
+) -> Counter[str]:
     using, name, shared = routes[0].using, worker_name(), SharedAttempts.private(scalars.MAX_BATCH)
     callbacks.runner.set(reporting.call_safely)
 
@@ -111,15 +115,25 @@ def _drain(routes: list[Routes], deadline: float, on_error: Callable[[BaseExcept
     # No other connection can see a test's jobs, so none could renew them.
     fetcher = Fetcher(routes, name, shared, ahead=False, lease=UNSEEN_LEASE if in_test(using) else None)
     completer = Completer(shared, executor.progress, fetcher.stored, wait_for_locks=True)
+    inline, renewal = Inline(executor, completer, name), Renewal(using, shared)
     follow_ups, ran_since_poll = [FollowUps(each) for each in routes], False
-    with _renewing(Renewal(using, shared)), closing(executor.progress), job_options.lifted():
+    room, claims = Room(places=1, free=1, waiting=0, ahead=0), 0
+    with closing(executor.progress), job_options.lifted(), ExitStack() as threads:
+        if not in_test(using):
+            threads.enter_context(_in_background("renewal", using, renewal.needed, renewal.run))
         # Also first, or a backlog that outlasts every drain would keep the callbacks waiting for ever.
         while any(each.run().more for each in follow_ups) and time.monotonic() < deadline:
             pass
         while time.monotonic() < deadline:
-            if runs := fetcher.fetch(Room(places=1, free=1, waiting=0)):
-                _run_all(runs, executor, completer, name)
-                ran_since_poll = True
+            if runs := fetcher.fetch(room):
+                inline.run_all(
+                    runs, min(deadline, time.monotonic() + START_WITHIN) if room.ahead else deadline
+                )
+                ran_since_poll, claims = True, claims + 1
+                if ahead and claims == ONE_BY_ONE:
+                    room = room._replace(ahead=ahead)
+                    # Not the renewal's thread, since storing an outcome may wait for a lock.
+                    threads.enter_context(_in_background("completer", using, inline.is_late, inline.flush))
             elif runs is None and not ran_since_poll and not any(each.run().changed for each in follow_ups):
                 break
             elif runs is None:
@@ -127,66 +141,24 @@ def _drain(routes: list[Routes], deadline: float, on_error: Callable[[BaseExcept
     return completer.counts
 
 
-def _run_all(runs: list[Run], executor: Executor, completer: Completer, name: str) -> None:
-    for run in runs:
-        for attempt in run:
-            attempt.give_back()  # What becomes of it if the caller is interrupted before the job ends.
-        completer.add(run)
-    try:
-        for run in runs:
-            with _protecting_test(run[0].route.address.using):
-                copy_context().run(_run, run, executor, name)
-    finally:
-        while completer.ended:
-            completer.store()
-
-
-def _run(run: Run, executor: Executor, name: str) -> None:
-    actor.set(f"worker:{name}")
-    if run[0].handler is not NOT_LOADED or executor.load_task(run[0]):
-        own = HandlerConnections()
-        executor.run_here(run, own, own.refuse_open_transaction)
-
-
 @contextmanager
-def _protecting_test(using: str) -> Iterator[None]:
-    """In a TestCase, keep a handler's failed query from breaking the test's transaction."""
-    if not in_test(using):
-        yield
-        return
-    # Not atomic(), inside which the handler could not call receive() or open a durable block.
-    _execute(using, "SAVEPOINT plaxqueue_job")
-    try:
-        yield
-    finally:
-        if get_rollback(using) or transaction_status(connections[using]) == TransactionStatus.INERROR:
-            set_rollback(False, using)
-            _execute(using, "ROLLBACK TO plaxqueue_job")
-        _execute(using, "RELEASE plaxqueue_job")
-
-
-def _execute(using: str, sql: str) -> None:
-    with connections[using].cursor() as cursor:
-        cursor.execute(sql)
-
-
-@contextmanager
-def _renewing(renewal: Renewal) -> Iterator[None]:
+def _in_background(
+    name: str, using: str, needed: Callable[[], bool], work: Callable[[], None]
+) -> Iterator[None]:
+    """During the block, do some work whenever it is needed, on a thread with a connection of its own."""
     over = threading.Event()
 
-    def renew() -> None:
-        with closing(WorkerConnection(renewal.using)) as connection:
+    def watch() -> None:
+        with closing(WorkerConnection(using)) as connection:
             while not over.wait(TICK):
-                if renewal.needed():
+                if needed():
                     with suppress(Unreachable):
-                        connection.call(renewal.run)
+                        connection.call(work)
 
-    thread = threading.Thread(target=renew, name="plaxqueue-renewal", daemon=True)
-    if not in_test(renewal.using):
-        thread.start()
+    thread = threading.Thread(target=copy_context().run, args=(watch,), name=f"plaxqueue-{name}", daemon=True)
+    thread.start()
     try:
         yield
     finally:
         over.set()
-        if thread.is_alive():
-            thread.join()
+        thread.join()
