@@ -26,12 +26,12 @@ from django_plaxqueue.store.statements import acting_as
 from django_plaxqueue.values import records
 
 PAGE = 50
-#: The most jobs that a count reads: on a page with few rows, and on any other.
+#: The most jobs that a count reads: on a page with up to FEW_ROWS rows, and on any other.
 CAPS, FEW_ROWS = (1000, 100), 12
 #: How many rows a page looks through for something that no index finds: at first, and when asked for more.
 WINDOWS = (5_000, 500_000)
 
-#: By the end of its URL's name, such as "job_changelist".
+#: Every screen, by the end of its URL's name, such as "job_changelist".
 SCREENS: dict[str, type["Screen"]] = {}
 
 
@@ -62,6 +62,7 @@ class Screen(ScopedView):
     site: AdminSite = None  # type: ignore[assignment]
 
     def __init_subclass__(cls, section: type[Model] | None = None, name: str = "changelist") -> None:
+        """A subclass that names its `section` gets a URL there."""
         if section:
             cls.section = section
             cls.route = {"changelist": "", "change": "<plaxqueue_job_id:id>/"}.get(name, f"{name}/")
@@ -108,10 +109,15 @@ class Screen(ScopedView):
         tabs = {f"{model._meta.model_name}_changelist": label for model, (label, _) in SECTIONS.items()}
         narrowed = self.param("group") or self.param("primitive")
         show_primitives = narrowed or self.section is models.Primitive or self.several_primitives
+        shared = self.site.each_context(self.request)
         if not show_primitives:
             del tabs["primitive_changelist"]
-        shared = {
-            **self.site.each_context(self.request),
+            # The sidebar leaves them out too. The site's index does not, so that a second can be made.
+            shared["available_apps"] = [
+                app | {"models": [row for row in app["models"] if row.get("model") is not models.Primitive]}
+                for app in shared["available_apps"]
+            ]
+        shared |= {
             "screen": self,
             "title": SECTIONS[self.section][0],
             "tabs": [(name, label) for name, label in tabs.items() if self.permitted(name)],
@@ -154,7 +160,7 @@ class Screen(ScopedView):
     # Paging.
 
     def numbered(self, rows: Any) -> Page[Any]:
-        """One page of a list that is as long as the queues or primitives are many."""
+        """One numbered page of a list that is short enough to count, such as that of queues."""
         return Paginator(rows, PAGE).get_page(self.param("page"))
 
     def by_cursor(

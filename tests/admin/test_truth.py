@@ -175,7 +175,7 @@ def test_primitives_are_not_mentioned_until_there_is_a_second(operator):
     def shown():
         pages = [operator.open(f"{name}_changelist") for name in screens]
         pages += [operator.open("job_change", id), operator.open("overview_queue", queue="emails")]
-        return [re.search("primitive|default/", page.text.partition('id="pq"')[2], re.I) for page in pages]
+        return [re.search("primitive|default/", page.text, re.I) for page in pages]
 
     screens = (
         "overview",
@@ -190,6 +190,7 @@ def test_primitives_are_not_mentioned_until_there_is_a_second(operator):
     [id] = kill()
     add_worker()
     assert not any(shown())
+    assert "Primitives" in operator.client.get("/admin/").text  # The way to make a second one.
     create_primitive("second")
     assert all(shown())
 
