@@ -11,6 +11,7 @@ from typing import Any, Self, TypeAlias
 from django_plaxqueue.errors import NotFound
 from django_plaxqueue.store.workflows import children
 from django_plaxqueue.store.workflows.children import PAGE, Gather
+from django_plaxqueue.values import tracebacks
 from django_plaxqueue.values.workflows import ChildFailed, ChildFailure
 from django_plaxqueue.workflow.context import Context
 
@@ -110,5 +111,5 @@ class Outcomes:
         first = failures[0]
         which = f"Child {first.position}" if first.id is None else f"Child {first.position} (job {first.id})"
         others = f" So did {len(failures) - 1:,} more." if len(failures) > 1 else ""
-        reason = first.error.rpartition("\n")[2].rstrip(".")
+        reason = tracebacks.summary(first.error, first.error_type).rstrip(".")
         return ChildFailed(f"{which} of step {self._name!r} failed: {reason}.{others}", failures)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from uuid import UUID
 
+from django.db import connection
 from django.test import override_settings
 
 from django_plaxqueue import task_options, workflow
@@ -63,6 +64,12 @@ def flaky(n):
 @task
 def bill(id: UUID, total: Decimal) -> Receipt:
     return Receipt(id, total * 2)
+
+
+@task
+def bad_query():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT missing")
 
 
 @task

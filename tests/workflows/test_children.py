@@ -8,7 +8,7 @@ from uuid import uuid4
 import pytest
 from django.contrib.auth.models import Group
 
-from django_plaxqueue import create_primitive, get_queue, job_options, workflow
+from django_plaxqueue import create_primitive, drain, get_queue, job_options, workflow
 from django_plaxqueue.backend.framework import Task
 from django_plaxqueue.errors import AlreadyExists, InvalidArgument
 from django_plaxqueue.models import Job, Step
@@ -293,3 +293,11 @@ def test_outside_a_job_everything_runs_inline():
     with pytest.raises(InvalidArgument, match="Outside a job no event can come"):
         workflow.wait_event("x")
     assert (Job.objects.count(), Step.objects.count()) == (0, 0)
+
+
+def test_a_failure_names_the_childs_exception_and_not_the_sql_that_follows_it(define):
+    define(lambda: workflow.run("query", declared.bad_query)).enqueue()
+    drain()
+    assert (
+        'failed: ProgrammingError: column "missing" does not exist.' in Job.objects.earliest("id").last_error
+    )
