@@ -1,6 +1,5 @@
 """Hiding secrets in bodies, arguments, results and meta from those who may only view them."""
 
-import inspect
 import logging
 from collections.abc import Callable
 from itertools import chain, repeat
@@ -11,6 +10,7 @@ from django.views.debug import SafeExceptionReporterFilter
 
 from django_plaxqueue import conf
 from django_plaxqueue.task_lookup import find_task
+from django_plaxqueue.values import typed
 
 logger = logging.getLogger("django_plaxqueue")
 
@@ -55,7 +55,7 @@ def _positional_names(task_name: str, count: int) -> list[str]:
     if (task := find_task(task_name)) is None:
         return []
     names = []
-    for each in inspect.signature(task.func).parameters.values():
+    for each in typed.signature(task.func).parameters.values():
         if each.kind is each.VAR_POSITIONAL:
             names += [each.name] * (count + 1)
         elif each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):

@@ -19,10 +19,9 @@ from django_plaxqueue.client import health, stats
 from django_plaxqueue.client.primitive import get_primitive
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import InvalidArgument
-from django_plaxqueue.store import tenant_backlogs
 from django_plaxqueue.store.db.database import table
 from django_plaxqueue.store.jobs import limits
-from django_plaxqueue.store.queries import rollups
+from django_plaxqueue.store.queries import rollups, tenant_backlogs
 from django_plaxqueue.store.queries.metrics import QueueSummary
 from django_plaxqueue.store.queries.scopes import QueueName, Scope
 from django_plaxqueue.templatetags.plaxqueue import local

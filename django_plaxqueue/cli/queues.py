@@ -1,10 +1,12 @@
-"""plaxqueue queues, hold, release and limits"""
+"""plaxqueue queues, hold, release, limits and tenants"""
 
 from argparse import SUPPRESS, Namespace
 
-from django_plaxqueue.cli.console import Console, as_text
+from django_plaxqueue.cli.console import Console, as_dict, as_text
 from django_plaxqueue.cli.parsing import PRIMITIVE, QUEUE, Commands, argument, primitive_of, queue_of
 from django_plaxqueue.cli.sending import whole_or_none
+from django_plaxqueue.store.queries.tenant_backlogs import backlogs
+from django_plaxqueue.values import scalars
 from django_plaxqueue.values.limits import NAMES
 
 commands = Commands()
@@ -73,3 +75,21 @@ def limits(console: Console, options: Namespace) -> None:
     if changes or options.reset:
         queue.configure(**changes, tenant=options.tenant, reset=options.reset)
     console.details(queue.settings(tenant=options.tenant))
+
+
+@commands.add(
+    "tenants",
+    *QUEUE,
+    argument("--limit", type=int, default=20, metavar="N", help="how many to list, up to 1000 (default: 20)"),
+)
+def tenants(console: Console, options: Namespace) -> None:
+    """List a queue's tenants with the longest backlog, and those on hold."""
+    limit = scalars.whole(options.limit, "--limit", 1, scalars.MAX_BATCH)
+    rows = [
+        {"tenant": each.tenant, "ready": each.ready, "leased": each.leased}
+        | {"oldest_wait_seconds": each.oldest_wait and round(each.oldest_wait, 1)}
+        | as_dict(each.settings)
+        for each in backlogs(queue_of(options)._address(), limit, None)
+    ]
+    columns = "tenant ready leased oldest_wait_seconds max_in_flight rate held"
+    console.table(rows, columns, "No tenant has jobs due.")

@@ -15,6 +15,7 @@ RANK = F("priority") * -1
 #: Naming every rank lets one index scan jump over each priority's delayed jobs.
 #: The subquery hides the array from the planner, which would weigh each element.
 EVERY_RANK = "(SELECT '{" + ",".join(map(str, range(-100, 101))) + "}'::int[])::int[]"
+#: What dead letters are grouped by. NULL becomes '', so that an index scan can step from group to group.
 CAUSE = [Coalesce(name, Value(""), output_field=models.TextField()) for name in ("task", "error_type")]
 TASK = CAUSE[0]
 TENANT = Coalesce("tenant", Value(""), output_field=models.TextField())
@@ -30,7 +31,7 @@ class AnyOf(models.Lookup):
 
 
 class JobQuerySet(TableQuerySet["Job"]):
-    def in_line(self, ranks: str = EVERY_RANK) -> "JobQuerySet":
+    def in_delivery_order(self, ranks: str = EVERY_RANK) -> "JobQuerySet":
         """Ready jobs that are not parked, in the order of delivery."""
         ready = self.filter(AnyOf(RANK, RawSQL(ranks, ())), status="ready", parked=False)
         return ready.order_by(RANK, "run_at", "id")
@@ -49,7 +50,7 @@ class JobQuerySet(TableQuerySet["Job"]):
         """
         jobs = self.filter(primitive_id=primitive_id, queue=queue, is_task=tasks, run_at__lte=Now())
         jobs = jobs.filter(Q(expires_at__isnull=True) | Q(expires_at__gt=Now()))
-        return jobs.in_line(ranks).select_for_update(skip_locked=True)
+        return jobs.in_delivery_order(ranks).select_for_update(skip_locked=True)
 
 
 class JobFields(InQueue):
@@ -113,7 +114,7 @@ class JobFields(InQueue):
 
 
 class Job(JobFields):
-    #: The secret of the claim, set exactly while the job is leased.
+    #: The claim's random token. It is set while the job is leased, and only then.
     token = models.TextField(null=True)
     lease_until = models.DateTimeField(null=True)
     #: Tokens whose lease ran out, to tell a late receipt from a forged one.
@@ -202,7 +203,7 @@ class Job(JobFields):
                 condition=Q(gather_id__isnull=False),
                 name="plaxqueue_job_children",
             ),
-            # Dead letters by cause. No NULL, so that a scan can hop from one group to the next.
+            # Dead letters by cause.
             models.Index(
                 "primitive_id",
                 "queue",

@@ -1,11 +1,9 @@
 """Subscriptions, and publishing to them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from django_plaxqueue.store.db import notify
-from django_plaxqueue.store.db.commits import after_commit
 from django_plaxqueue.store.db.database import execute, models, table
 from django_plaxqueue.store.jobs import new_jobs
 from django_plaxqueue.store.jobs.new_jobs import Row
@@ -49,9 +47,6 @@ def _publish_statement(fields: frozenset[str]) -> str:
     ).select("SELECT state, primitive_id, queue FROM gate LEFT JOIN changed ON true")
 
 
-NOTIFY = f"SELECT count(pg_notify('{notify.CHANNEL}', payload)) FROM unnest(%(payloads)s::text[]) AS payload"
-
-
 def change(address: Address, action: str, topic: str, queue: str) -> bool:
     """Subscribe or unsubscribe. Return whether that changed anything."""
     with locked(address):
@@ -74,13 +69,5 @@ def publish(address: Address, topic: str, row: Row) -> int:
     )
     require_open(rows[0][0], address.primitive)
     reached = [Address(address.using, primitive, queue) for _, primitive, queue in rows if queue]
-    # As notify.wake() does, but in one statement for all of them.
-    if reached:
-        kind = notify.kind_of({name for name, value in row.items() if value})
-        after_commit(address.using, lambda: _notify(reached, kind))
+    notify.wake_all(reached, notify.kind_of({name for name, value in row.items() if value}))
     return len(reached)
-
-
-def _notify(addresses: Sequence[Address], kind: str) -> None:
-    if payloads := [payload for each in addresses if (payload := notify.take_turn(each, kind))]:
-        execute(addresses[0].using, NOTIFY, {"payloads": payloads}, replan=False)

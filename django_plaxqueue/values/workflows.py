@@ -1,13 +1,27 @@
 """The exceptions and records of workflows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+R_co = TypeVar("R_co", covariant=True)
 
 MAX_STEPS = 10_000
 MAX_CHILDREN = 1_000_000
 
 #: The error_type of a child that was removed before its parent had its outcome.
 DISCARDED = "discarded"
+
+
+@dataclass(slots=True)
+class Call(Generic[R_co]):
+    """A task with its arguments, as workflow.call() makes it."""
+
+    task: Any
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    #: Those of the job_options() blocks in which it was made.
+    options: Mapping[str, Any]
 
 
 class Suspended(BaseException):

@@ -4,10 +4,10 @@ A workflow's function runs again from its top after each wait or failure. What h
 answered from storage. Start reading at context.py.
 """
 
+from django_plaxqueue.values.workflows import Call as Call
 from django_plaxqueue.values.workflows import ChildFailed as ChildFailed
 from django_plaxqueue.values.workflows import ChildFailure as ChildFailure
 from django_plaxqueue.values.workflows import Suspended as Suspended
-from django_plaxqueue.workflow.children import Call as Call
 from django_plaxqueue.workflow.children import agather as agather
 from django_plaxqueue.workflow.children import arun as arun
 from django_plaxqueue.workflow.children import call as call

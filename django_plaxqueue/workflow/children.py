@@ -12,8 +12,7 @@ from django_plaxqueue.store.workflows import children
 from django_plaxqueue.store.workflows.children import Gather
 from django_plaxqueue.store.workflows.waits import Wait
 from django_plaxqueue.values import job_options, scalars
-from django_plaxqueue.values.workflows import ChildFailed
-from django_plaxqueue.workflow.calls import Call as Call
+from django_plaxqueue.values.workflows import Call, ChildFailed
 from django_plaxqueue.workflow.context import Context, current, overlap, step_name
 from django_plaxqueue.workflow.outcomes import Outcomes
 

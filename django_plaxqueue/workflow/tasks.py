@@ -26,8 +26,7 @@ from django_plaxqueue.store.jobs.new_jobs import Row
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.store.workflows import children
 from django_plaxqueue.values import job_options, result_ids, scalars
-from django_plaxqueue.values.workflows import MAX_CHILDREN
-from django_plaxqueue.workflow.calls import Call
+from django_plaxqueue.values.workflows import MAX_CHILDREN, Call
 from django_plaxqueue.workflow.context import Context
 
 #: How many children are in memory at a time.

@@ -3,8 +3,7 @@
 import pytest
 
 from django_plaxqueue import Message, get_queue
-from django_plaxqueue.store import tenant_backlogs
-from django_plaxqueue.store.queries import listing
+from django_plaxqueue.store.queries import listing, tenant_backlogs
 from django_plaxqueue.store.queries.filters import JobFilter
 from django_plaxqueue.store.queries.scopes import Scope
 from tests.client.helpers import fill

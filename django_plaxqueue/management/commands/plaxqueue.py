@@ -18,7 +18,6 @@ from django_plaxqueue.cli import (
     queues,
     schedules,
     sending,
-    tenants,
     topics,
     workflows,
 )
@@ -28,7 +27,7 @@ from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.statements import acting_as
 
 SUBJECTS = (
-    *(subject.commands for subject in (sending, jobs, actions, queues, tenants, monitoring)),
+    *(subject.commands for subject in (sending, jobs, actions, queues, monitoring)),
     *(subject.commands for subject in (workflows, primitives, topics, schedules)),
     access.tokens,
     access.commands,

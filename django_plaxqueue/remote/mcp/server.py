@@ -21,7 +21,7 @@ from django_plaxqueue.client.tokens import topic_names
 from django_plaxqueue.errors import PlaxQueueError
 from django_plaxqueue.remote import outputs
 from django_plaxqueue.remote.access import Access
-from django_plaxqueue.remote.mcp import limits, workflows  # noqa: F401  (they add to TOOLS)
+from django_plaxqueue.remote.mcp import limits  # noqa: F401  (it adds to TOOLS)
 from django_plaxqueue.remote.mcp.tools import TOOLS, Entry
 from django_plaxqueue.store.db.connections import is_outage
 from django_plaxqueue.values import scalars
@@ -61,7 +61,7 @@ async def _serve(access: Access, tools: dict[str, Entry]) -> None:
         try:
             return await asyncio.shield(call)
         finally:
-            # Just once. The SDK cancels at every await, which would stop a receive from giving jobs back.
+            # Cancel it once. The SDK would do so at every await, which stops a receive from giving jobs back.
             call.cancel()
 
     server: Server[Any] = Server(

@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter
 
 from django_plaxqueue import Primitive, Queue
 from django_plaxqueue.errors import InvalidArgument, NotFound
-from django_plaxqueue.remote import inputs
+from django_plaxqueue.remote import events, inputs
 from django_plaxqueue.remote.access import Access
 from django_plaxqueue.remote.outputs import (
     DeliveredJob,
@@ -133,6 +133,11 @@ class Requeue(InQueue):
     """A done or dead job's id, from queue_jobs, or a task's result id."""
 
 
+class SendEvent(events.Event, InQueue):
+    job_id: inputs.JobId
+    """The job's result_id from queue_jobs, or its id if it has none."""
+
+
 class Publish(inputs.Publish, InPrimitive):
     topic: inputs.Name
     """One of the topics that primitive_list names."""
@@ -248,3 +253,12 @@ def topic_publish(access: Access, given: Publish) -> Published:
     """
     topics = given.find_primitive(access).topics
     return Published(topics.publish(access.topic(given.topic), **given.options(inputs.Publish)).delivered)
+
+
+@tool("Send an event to a workflow", idempotent_hint=True)
+def queue_send_event(access: Access, given: SendEvent) -> events.SentEvent:
+    """Give a job the event that it waits for, or will. Its waiting_for in queue_jobs is the event's name.
+
+    Only the first event of a name counts.
+    """
+    return events.send(given.find_queue(access), given.job_id, given)

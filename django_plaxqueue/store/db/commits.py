@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from django.db import connections
+from django.db.transaction import on_commit
 
 
 def after_commit(using: str, function: Callable[[], object]) -> None:
@@ -12,4 +13,4 @@ def after_commit(using: str, function: Callable[[], object]) -> None:
     """
     connection = connections[using]
     if connection.in_atomic_block or connection.get_autocommit():
-        connection.on_commit(function, robust=True)
+        on_commit(function, using, robust=True)

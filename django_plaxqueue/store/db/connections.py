@@ -12,8 +12,8 @@ from psycopg.pq import TransactionStatus
 from django_plaxqueue.store.db import session
 from django_plaxqueue.store.db.database import connection_for
 
-#: A connection that we keep outlives its last use by this long: enough for a loop of receives to keep
-#: it, and within the five seconds that DROP DATABASE waits at the end of a test run.
+#: Our own connections stay open this long after their last use: enough for a loop of receives to keep
+#: one, and within the five seconds that DROP DATABASE waits at the end of a test run.
 LINGER = 2.0
 
 #: libpq options of a dedicated connection, where the site has not set them.
@@ -25,8 +25,8 @@ DEFAULT_OPTIONS = {
     "target_session_attrs": "read-write",
 }
 
-# Only where the session is ours alone. These make every plan an index scan that stays good
-# as the table grows, so it can be prepared once. The last frees the locks of a frozen worker.
+# Set on our own connections, unless a pooler shares them. With index scans only, a plan stays good as the
+# table grows, and can be prepared once. The idle timeout frees the locks of a frozen worker.
 SESSION = """
     SET jit = off; SET enable_seqscan = off; SET enable_bitmapscan = off;
     SET plan_cache_mode = force_generic_plan; SET lock_timeout = '5s';
@@ -43,11 +43,11 @@ def dedicated(using: str) -> Any:
 
 
 def _settings(using: str, defaults: dict[str, Any]) -> dict[str, Any]:
-    sites: dict[str, Any] = connections.settings[using]
-    options = defaults | sites["OPTIONS"]
+    site_settings: dict[str, Any] = connections.settings[using]
+    options = defaults | site_settings["OPTIONS"]
     options.pop("pool", None)
     options.pop("isolation_level", None)
-    return sites | {"OPTIONS": options, "AUTOCOMMIT": True}
+    return site_settings | {"OPTIONS": options, "AUTOCOMMIT": True}
 
 
 def reconnect(connection: Any) -> None:
@@ -123,5 +123,5 @@ def recovering() -> Iterator[None]:
 def drop(connection: Any) -> None:
     """Close an open connection for good, unless it is in a transaction."""
     if connection.vendor == "postgresql" and not connection.in_atomic_block:
-        connection.connection.close()  # Or Django's pool would hand it out again.
+        connection.connection.close()  # Otherwise Django's pool would hand it out again.
         connection.close()

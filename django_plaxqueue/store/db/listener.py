@@ -30,9 +30,9 @@ WARN_AFTER = 10.0
 class Watch:
     #: Called on the listener's thread with the payload, or with "" when anything may have happened.
     wake: Callable[[str], object]
-    #: Waiters in line are woken one at a time, so that a thousand of them make one claim.
+    #: Of a queue's watches that set this, only the first is woken, so a thousand waiters make one claim.
     in_line: bool = False
-    #: False while another is ahead of it in line.
+    #: False while another such watch is ahead of it.
     leads: bool = True
 
 
@@ -46,21 +46,21 @@ class Listener:
         self.running, self.needed_at = False, 0.0
         self.next_try, self.warn_at, self.behind_pooler = 0.0, math.inf, False
 
-    def add(self, topic: str, watch: Watch) -> None:
+    def add(self, queue_key: str, watch: Watch) -> None:
         with self.lock:
             if conf.settings().notify and not self.running:
                 threading.Thread(target=self._run, name="plaxqueue-listener", daemon=True).start()
                 self.running = True
-            watches = self.watches.setdefault(topic, [])
+            watches = self.watches.setdefault(queue_key, [])
             watch.leads = not (watch.in_line and any(other.in_line for other in watches))
             watches.append(watch)
 
-    def remove(self, topic: str, watch: Watch) -> None:
+    def remove(self, queue_key: str, watch: Watch) -> None:
         with self.lock:
-            self.needed_at, watches = time.monotonic(), self.watches[topic]
+            self.needed_at, watches = time.monotonic(), self.watches[queue_key]
             watches.remove(watch)
             if not watches:
-                del self.watches[topic]
+                del self.watches[queue_key]
             elif watch.in_line and watch.leads and (first := next((w for w in watches if w.in_line), None)):
                 first.leads = True
                 first.wake("")
@@ -109,11 +109,14 @@ class Listener:
 
     def _deliver(self, payload: str) -> None:
         named = payload.rpartition(" ")[0]
-        # The queue "*" stands for every queue of its primitive.
-        wide, prefix = not named or named.endswith("*"), named.removesuffix("*")
+        # An empty payload is for every queue, and the queue "*" for every queue of its primitive.
+        prefix = named.removesuffix("*")
         with self.lock:
-            for topic in [t for t in self.watches if not t or t.startswith(prefix)] if wide else (named, ""):
-                for watch in self.watches.get(topic, ()):
+            keys = [named, ""]  # The watches under "" want every notification.
+            if not named or named.endswith("*"):
+                keys = [key for key in self.watches if not key or key.startswith(prefix)]
+            for queue_key in keys:
+                for watch in self.watches.get(queue_key, ()):
                     if watch.leads:
                         watch.wake(payload)
 
@@ -138,10 +141,10 @@ def listener_for(using: str) -> Listener:
 @contextmanager
 def watching(what: Address | str, watch: Watch) -> Iterator[None]:
     """Watch one queue or, given an alias, every queue of a database."""
-    using, topic = (what, "") if isinstance(what, str) else (what.using, f"{what.primitive} {what.queue}")
+    using, queue_key = (what, "") if isinstance(what, str) else (what.using, f"{what.primitive} {what.queue}")
     listener = listener_for(using)
-    listener.add(topic, watch)
+    listener.add(queue_key, watch)
     try:
         yield
     finally:
-        listener.remove(topic, watch)
+        listener.remove(queue_key, watch)

@@ -1,7 +1,7 @@
 """Telling waiters that a queue has work. It is only a hint: they poll as well."""
 
 import time
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from django_plaxqueue import conf
@@ -10,21 +10,22 @@ from django_plaxqueue.store.db.database import execute
 from django_plaxqueue.store.statements import Address
 
 CHANNEL = "plaxqueue"
+_NOTIFY = f"SELECT pg_notify('{CHANNEL}', payload) FROM unnest(%(payloads)s::text[]) AS payload"
 #: NOTIFY serialises commits, so a process sends one in this many seconds for each queue.
 #: Waiters look again this long after the last one, which finds the sends that it covered.
 QUIET = 0.02
-#: A process that keeps sending covers this long with each, and says so with a "+" at its end.
+#: A process that sends steadily notifies only this often. Its payloads end in "+", and waiters then poll.
 STREAM = 0.2
-#: It counts as doing so above this many turns a second. A send asks for one or two.
+#: It counts as sending steadily above this many requests to notify a second. A send makes one or two.
 STREAM_RATE = 200
 
-# What has come due: plain jobs or tasks at the default priority, or something that takes a look to know.
+# What has come due: plain jobs or tasks at the default priority, or anything else, for which workers poll.
 JOBS, TASKS, OTHER = "jobs", "tasks", "other"
 
 
 @dataclass(slots=True)
 class Cover:
-    """The span that the last notification covers, and how many more were asked for in it."""
+    """The time after a notification in which no other is sent, and how many were asked for meanwhile."""
 
     start: float = 0.0
     end: float = 0.0
@@ -63,11 +64,15 @@ def take_turn(address: Address, kind: str) -> str | None:
 
 def wake(address: Address, kind: str = OTHER) -> None:
     """Notify once the caller's transaction has committed."""
-    if conf.settings().notify:
-        after_commit(address.using, lambda: _send(address, kind))
+    wake_all([address], kind)
 
 
-def _send(address: Address, kind: str) -> None:
-    if payload := take_turn(address, kind):
-        sql = f"SELECT pg_notify('{CHANNEL}', %(payload)s)"
-        execute(address.using, sql, {"payload": payload}, replan=False)
+def wake_all(addresses: Sequence[Address], kind: str) -> None:
+    """As wake(), in one statement for several queues of one database."""
+
+    def send() -> None:
+        if payloads := [payload for each in addresses if (payload := take_turn(each, kind))]:
+            execute(addresses[0].using, _NOTIFY, {"payloads": payloads}, replan=False)
+
+    if addresses and conf.settings().notify:
+        after_commit(addresses[0].using, send)

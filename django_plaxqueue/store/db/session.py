@@ -23,7 +23,7 @@ Rows: TypeAlias = list[tuple[Any, ...]]
 
 #: A connection that lives for one request is not worth preparing statements on.
 PREPARE_AFTER = 8
-#: A plan made while the table was small is ruinous once it has grown, so plans are renewed this often.
+#: A plan made while the table was small is very slow once it has grown, so plans are renewed this often.
 PLAN_SECONDS = 2
 #: How many statements of one connection keep their cursor. Making one is a tenth of a small statement.
 KEPT = 30
@@ -73,7 +73,7 @@ def run(connection: Any, sql: str, params: Mapping[str, Any], replan: bool) -> R
 
 
 def _in_plain_atomic(connection: Any) -> bool:
-    """Whether asking for a cursor would do nothing but cost a tenth of a send."""
+    """Whether Django's cursor() can be skipped: it would do nothing here, and costs a tenth of a send."""
     return bool(
         connection.in_atomic_block
         and type(connection).__module__ == _DJANGOS_BACKEND
@@ -99,7 +99,7 @@ def _run_on_driver(
     generation = int(time.monotonic() / PLAN_SECONDS) if replan and not session.steady_plans else 0
     text, names = _numbered(sql, generation)
     values = [params[name] for name in names]
-    sites_threshold = raw.prepare_threshold
+    site_threshold = raw.prepare_threshold
     with connection.wrap_database_errors:
         key = sql, raw.pgconn.parameter_status(b"client_encoding")
         cursor = session.cursors.pop(key, None) or _new_cursor(raw)
@@ -108,7 +108,7 @@ def _run_on_driver(
                 raw.prepare_threshold = session.prepare_threshold
             cursor.execute(text, values, binary=True)
         finally:
-            raw.prepare_threshold = sites_threshold
+            raw.prepare_threshold = site_threshold
         rows = cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
     if len(rows) <= SMALL_ROWS and _small(values):
         session.cursors[key] = cursor

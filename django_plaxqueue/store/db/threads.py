@@ -22,7 +22,7 @@ class SharedThreads:
     def __init__(self) -> None:
         executor = ThreadPoolExecutor(SHARED_THREADS, thread_name_prefix="plaxqueue-shared")
         self.run = sync_to_async(self._run, thread_sensitive=False, executor=executor)
-        self.lock, self.used_at, self.timing = threading.Lock(), 0.0, False
+        self.lock, self.used_at, self.closer_running = threading.Lock(), 0.0, False
         #: The driver's connections of each thread that is between calls.
         self.idle: dict[int, list[Any]] = {}
 
@@ -33,9 +33,9 @@ class SharedThreads:
             with recovering():
                 return function()
         finally:
-            self._set_aside()
+            self._keep_or_close_connections()
 
-    def _set_aside(self) -> None:
+    def _keep_or_close_connections(self) -> None:
         kept = []
         for connection in open_connections():
             if connection.vendor != "postgresql":
@@ -48,9 +48,9 @@ class SharedThreads:
                 kept.append(connection.connection)
         with self.lock:
             self.idle[threading.get_ident()], self.used_at = kept, time.monotonic()
-            if not self.timing:
+            if not self.closer_running:
                 threading.Thread(target=self._close_when_unused, name="plaxqueue-idle", daemon=True).start()
-                self.timing = True
+                self.closer_running = True
 
     def _close_when_unused(self) -> None:
         while True:
@@ -59,7 +59,7 @@ class SharedThreads:
                     while self.idle:
                         for raw in self.idle.popitem()[1]:
                             raw.close()
-                    self.timing = False
+                    self.closer_running = False
                     return
             time.sleep(left)
 

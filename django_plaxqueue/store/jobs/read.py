@@ -36,7 +36,7 @@ def by_index(queryset: "JobQuerySet", status: str) -> list["JobQuerySet"]:
     """The jobs of one status, in parts that each match one index."""
     if status != "ready":
         return [queryset.filter(status=status)]
-    unparked = queryset.in_line().order_by()
+    unparked = queryset.in_delivery_order().order_by()
     return [unparked.filter(is_task=False), unparked.filter(is_task=True), queryset.filter(parked=True)]
 
 
