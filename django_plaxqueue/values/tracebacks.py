@@ -22,7 +22,7 @@ def summary(text: str | None, error_type: str | None) -> str:
 
 
 def of_job(job: Record) -> str:
-    """The error that explains a job's present state. One from before a replay or a success does not."""
-    retrying = job.status == "ready" and job.error_type != CANCELLED and job.attempts
+    """The error that explains a job's present state. One from before a replay, wait or success does not."""
+    retrying = job.status == "ready" and job.error_type != CANCELLED and job.attempts and not job.waiting_for
     given_back = job.status == "ready" and job.error_type == UNKNOWN_TASK
     return summary(job.last_error, job.error_type) if job.status == "dead" or retrying or given_back else ""

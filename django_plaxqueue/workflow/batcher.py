@@ -26,6 +26,8 @@ Batched: TypeAlias = Callable[[Address, Sequence[T]], Sequence[R]]
 
 
 class _Request:
+    """A concurrent.futures.Future would do, but adds up to 10 µs to each call."""
+
     answer: Any = None
     error: Exception | None = None
 

@@ -102,3 +102,18 @@ def test_show_and_send_event(order, cli, monkeypatch):  # noqa: F811
     assert f"Child 2 of job {parent}" in cli(f"show {waiting}")
     monkeypatch.setattr(timeline, "STEPS", 1)
     assert "After 3 earlier steps" in cli(f"show {parent}")
+
+
+def test_a_waiting_workflow_is_not_listed_with_an_error_that_it_got_past(define, cli):  # noqa: F811
+    @define
+    def flow():
+        workflow.step("connect", declared.flaky.func, 1)
+        workflow.wait_event("approval")
+
+    flow.enqueue()
+    run_all()
+    assert "ConnectionError" in cli("jobs default")
+    advance("1h")
+    run_due()
+    assert Job.objects.get().waiting_for == "approval"
+    assert "ConnectionError" not in cli("jobs default")
