@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator, Iterator
+from itertools import pairwise
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -62,7 +63,7 @@ class _Cursor:
         self._started = self._saved_at = monotonic()
 
     def next_page(self) -> list[tuple[Any, Any]]:
-        """Rows, each after its key. The key is None where that is not known."""
+        """Rows, each after the key to store once it is finished, or after None if there is none."""
         self.save()
         while not self._finished:
             rest = self._queryset if self._after is None else self._queryset.filter(pk__gt=self._after)
@@ -95,6 +96,8 @@ class _Cursor:
         rows, self._after = list(self._queryset.filter(pk__in=keys)), keys[-1]
         if len(rows) != len(keys):  # Some changed between the two queries, so only the last key is sure.
             keys = [*[None] * (len(rows) - 1), keys[-1]]
+        # A join can give several rows for one key, which is finished only with the last of them.
+        keys = [None if key == following else key for key, following in pairwise([*keys, None])]
         return list(zip(keys, rows, strict=False))
 
     def _finish(self) -> None:

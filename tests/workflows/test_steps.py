@@ -6,7 +6,7 @@ from functools import partial
 from uuid import UUID, uuid4
 
 import pytest
-from django.contrib.auth.models import Group
+from django.contrib.auth.models import Group, User
 from django.db import transaction
 from django.db.transaction import TransactionManagementError
 
@@ -247,6 +247,22 @@ def test_each_goes_on_from_the_row_that_failed(define, groups, kind):
     Group.objects.create(name="after the loop")
     retry()
     assert (value(result), calls) == (None, groups[:131] + groups[130:])
+
+
+def test_each_skips_none_of_the_rows_that_a_join_gives_for_one_key(define):
+    User.objects.create(username="sam").groups.set(Group.objects.create(name=name) for name in "abc")
+
+    @define
+    def flow():
+        for name in workflow.each("memberships", User.objects.values_list("groups__name", flat=True)):
+            if note(name) and len(calls) == 2:
+                raise ConnectionError
+
+    result = flow.enqueue()
+    run_all()
+    retry()
+    value(result)
+    assert sorted(calls[2:]) == ["a", "b", "c"]
 
 
 def test_each_goes_by_key_over_a_reversed_queryset(define, groups):
