@@ -37,7 +37,9 @@ def jobs(console: Console, options: Namespace) -> None:
     """List a queue's jobs."""
     page = queue_of(options).jobs(options.status, options.limit, options.after, tenant=options.tenant)
     rows = (
-        as_dict(job) | {"body": as_json(job.body), "error": tracebacks.of_job(job) or None}
+        as_dict(job)
+        | {"body": as_json(job.body), "error": tracebacks.of_job(job) or None}
+        | ({"run_at": None} if job.waiting_for else {})
         for job in page.data
     )
     time = "completed_at" if options.status in FINISHED_STATUSES else "run_at"

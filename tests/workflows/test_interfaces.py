@@ -117,3 +117,4 @@ def test_a_waiting_workflow_is_not_listed_with_an_error_that_it_got_past(define,
     run_due()
     assert Job.objects.get().waiting_for == "approval"
     assert "ConnectionError" not in cli("jobs default")
+    assert "9999-" not in cli("jobs default")  # The run_at of a wait is no real time.
