@@ -10,8 +10,13 @@ from django.db import migrations, models
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce, Greatest, Now
 
-from django_plaxqueue.migrations._operations import AddColumn, AddIndexConcurrently, AddTable
-from django_plaxqueue.migrations._unique import AddUniqueConcurrently, RemoveUniqueConcurrently
+from django_plaxqueue.migrations._operations import (
+    AddColumn,
+    AddIndexConcurrently,
+    AddTable,
+    AddUniqueConcurrently,
+    RemoveUniqueConcurrently,
+)
 from django_plaxqueue.models.base import ExactJSONField
 
 OPERATOR_ACTIONS = """
