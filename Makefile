@@ -16,7 +16,7 @@ BIN = "$(VENV)/bin"
 INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python $(if $(DJANGO),"django==$(DJANGO).*")
 FETCH = $(BIN)/python -m devtools.programs
 
-.PHONY: help demo test lint pytest bench chaos matrix lowest lowest-run actionlint uv install-demo install-test $(CORNERS)
+.PHONY: help demo test lint pytest bench chaos upgrade matrix lowest lowest-run actionlint uv install-demo install-test $(CORNERS)
 .NOTPARALLEL:
 
 help:
@@ -24,6 +24,7 @@ help:
 	@echo "make test     lint, types and tests"
 	@echo "make bench    benchmarks beside other queues"
 	@echo "make chaos    kill workers and PostgreSQL under load, then check that no job was lost"
+	@echo "make upgrade  upgrade a busy site from the last release, then check that nothing failed or was lost"
 	@echo "make matrix   the tests on each supported Python, Django and PostgreSQL"
 	@echo "make lowest   the tests that lean on our dependencies, with the lowest version that we allow of each"
 
@@ -47,6 +48,9 @@ bench: install-test
 
 chaos: install-test
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+upgrade: install-test
+	$(BIN)/python -m tests.upgrade $(ARGS)
 
 matrix: $(CORNERS)
 
