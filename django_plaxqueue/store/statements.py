@@ -47,10 +47,11 @@ class Address(NamedTuple):
 NOW = "statement_timestamp()"
 PRIMITIVE = "%(primitive)s::uuid"
 QUEUE = "%(queue)s::text"
+#: The condition for the rows of the statement's queue.
 HERE = f"primitive_id = {PRIMITIVE} AND queue = {QUEUE}"
 HELD = f"(held AND (held_until IS NULL OR held_until > {NOW}))"
 
-#: 'open', 'paused' or 'gone'.
+#: The state of the statement's primitive: 'open', 'paused' or 'gone'.
 STATE = f"""coalesce(
     (SELECT CASE WHEN paused THEN 'paused' ELSE 'open' END FROM plaxqueue_primitive WHERE id = {PRIMITIVE}),
     CASE WHEN {PRIMITIVE} = '{DEFAULT_PRIMITIVE}' THEN 'open' ELSE 'gone' END)"""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from django_plaxqueue.store.jobs.claim import AT, Row
+from django_plaxqueue.store.jobs.claimed import AT, Row
 from django_plaxqueue.store.jobs.settle import Action, Outcome
 from django_plaxqueue.values.records import WORKER_DIED
 from django_plaxqueue.worker.failures import action_after
@@ -36,11 +36,11 @@ class Attempt:
     settled = False
     #: An atomic handler's transaction has the job's row locked.
     pinned = False
-    #: Who has reported its last failure where it happened, and must not do so again for the job's death.
+    #: The reporters, such as Sentry, that have reported its failure and must not report the job's death too.
     reported_by: tuple[str, ...] = ()
     #: The next claim from its queue may be waiting for its outcome, which is therefore stored at once.
     is_awaited = False
-    #: It may be what kills processes.
+    #: An earlier attempt ended with its process, so this one runs isolated.
     suspect = False
     #: When its job expires, on the monotonic clock. If it has not started by then, it is given back.
     start_by = math.inf

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from django_plaxqueue.store.db import notify
-from django_plaxqueue.store.jobs.claim import AT, Blocker, Claim, Request, Row
+from django_plaxqueue.store.jobs.claim_request import Blocker, Claim, Request
+from django_plaxqueue.store.jobs.claimed import AT, Row
 from django_plaxqueue.values.scalars import MAX_BATCH
 from django_plaxqueue.worker.routes import Route
 
@@ -19,7 +20,7 @@ PREFETCH_CHARACTERS = 4_000_000
 RESCAN = 0.1
 #: A claim that finds several new jobs delays the next by this much for each. Claiming at every
 #: notification from many producers would take the server's time from their sends.
-GATHER = 0.0005
+BATCHING_DELAY = 0.0005
 #: Jobs that are at risk, and quicker than this, are claimed one at a time.
 QUICK = 0.02
 #: About as long as a claim takes. A job that starts within this time keeps no other worker from a limit.
@@ -38,7 +39,7 @@ class Backlog:
     just_notified: bool = False
     rescan_at: float = 0.0
     #: Under a stream of sends, notifications do not bring the next claim forward past this time.
-    gather_until: float = 0.0
+    batch_until: float = 0.0
     #: The most jobs to prefetch. It starts small and grows, so as never to lock far more rows than it gets.
     window: int = MAX_BATCH // 10
     #: The queue has limits of its own, so it is claimed from only when a place is free.
@@ -59,8 +60,15 @@ class Backlog:
     def is_quick(self) -> bool:
         return (self.route.runtime.seconds or 0) <= QUICK
 
-    def prefetch(self, places: int, within: float = PREFETCH) -> int:
-        """How many runs may wait for some places, and be expected to start within so many seconds."""
+    def prefetch(self, places: int) -> int:
+        """How many runs may wait for some places."""
+        return self._starting_within(PREFETCH, places)
+
+    def soon(self, places: int) -> int:
+        """How many of those would start sooner than another claim could be made."""
+        return self._starting_within(SOON, places)
+
+    def _starting_within(self, within: float, places: int) -> int:
         seconds = self.route.runtime.expected
         if seconds is None or seconds > within or self.at_risk:
             return 0
@@ -84,7 +92,7 @@ class Backlog:
         cut_short = rows and found.blocker in (Blocker.LIMITED, Blocker.NO_ROOM)
         self.after = rows[-1] if (full or cut_short) and not found.in_turns else None
         if rows:
-            self.gather_until = 0 if full else now + min((len(rows) - 1) * GATHER, notify.QUIET)
+            self.batch_until = 0 if full else now + min((len(rows) - 1) * BATCHING_DELAY, notify.QUIET)
             size = len(rows[0][AT["body"]]) + len(rows[-1][AT["body"]])
             self.window = min(
                 max(4 * len(rows), self.window // 2), MAX_BATCH, 2 * PREFETCH_CHARACTERS // size

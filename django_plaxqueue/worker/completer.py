@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from django.db import Error
 
 from django_plaxqueue.store.jobs import claimed, leases
-from django_plaxqueue.store.jobs.claim import AT
+from django_plaxqueue.store.jobs.claimed import AT
 from django_plaxqueue.store.jobs.settle import Action, settle
 from django_plaxqueue.values.records import label
 from django_plaxqueue.values.scalars import MAX_BATCH

@@ -9,12 +9,14 @@ from typing import NamedTuple
 from django_plaxqueue.errors import NotFound, Paused
 from django_plaxqueue.store.db import notify
 from django_plaxqueue.store.jobs import due
-from django_plaxqueue.store.jobs.claim import AT, Blocker, Request, Row, claim, held_by
+from django_plaxqueue.store.jobs.claim import claim
+from django_plaxqueue.store.jobs.claim_request import Blocker, Request
+from django_plaxqueue.store.jobs.claimed import AT, Row, held_by
 from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.values.scalars import MAX_BATCH
 from django_plaxqueue.worker import middleware
 from django_plaxqueue.worker.attempt import Attempt, Run
-from django_plaxqueue.worker.backlog import POLL, QUICK, SOON, START_WITHIN, Backlog
+from django_plaxqueue.worker.backlog import POLL, QUICK, START_WITHIN, Backlog
 from django_plaxqueue.worker.handlers import NOT_LOADED
 from django_plaxqueue.worker.routes import Route, Routes
 from django_plaxqueue.worker.shared import SharedAttempts
@@ -63,6 +65,7 @@ class Fetcher:
         #: After a fetch that had no room: there is some once no more than this many runs wait.
         self.low_water = -1
         self.poll_at = self.polled_from = self._earliest_poll = self._poll_again_at = 0.0
+        self._last_poll_took = 0.0
         self._keyed: set[Route] = set()
         self._paused_until: dict[Route, float] = {}
         #: For each route, the last attempt that was claimed from it.
@@ -73,7 +76,7 @@ class Fetcher:
     def fetch(self, room: Room) -> list[Run] | None:
         """Make one poll or one claim. Return None if there is none to make until something changes."""
         now = monotonic()
-        self._read_news(now)
+        self._read_messages(now)
         if self._in_doubt:
             self._give_back_unseen()
         elif now >= self.poll_at:
@@ -111,14 +114,14 @@ class Fetcher:
             tasks=route.handler is None,
             worker=self._worker,
             free=free * batch,
-            soon=backlog.prefetch(free, SOON) * batch,
+            soon=backlog.soon(free) * batch,
             start_within=START_WITHIN if prefetch or self._ahead else None,
             at_risk=at_risk * batch,
             priority=priority,
             after=after,
             limited=backlog.limited,
             freed_keys=backlog.freed_keys,
-            patience=0.02 if self._ahead else 1.0,
+            lock_wait=0.02 if self._ahead else 1.0,
             admit_rounds=1,
         )
         return self._claim(backlog, request)
@@ -146,7 +149,7 @@ class Fetcher:
             return []
         self._in_doubt = False
         self.poll_at = min(self.poll_at, max(monotonic() + found.next_turn, self._earliest_poll))
-        more = backlog.update(request, found, started, monotonic())
+        was_at_risk, more = backlog.at_risk, backlog.update(request, found, started, monotonic())
         if found.rows or found.blocker != Blocker.NO_ROOM:
             del self.backlogs[route]
             if more:
@@ -154,7 +157,7 @@ class Fetcher:
         if not found.rows:
             return []
         runs = self._runs(route, found.rows, started)
-        if len(found.rows) < request.count and (found.blocker or route in self._keyed):
+        if was_at_risk or (len(found.rows) < request.count and (found.blocker or route in self._keyed)):
             runs[-1][-1].is_awaited = True
         return runs
 
@@ -178,7 +181,7 @@ class Fetcher:
             return [(attempt,) for attempt in attempts]
         return _batches(attempts, handler.batch)
 
-    def _read_news(self, now: float) -> None:
+    def _read_messages(self, now: float) -> None:
         while self._stored:
             route, action = self._stored.popleft()
             if (latest := self._latest.get(route)) and not latest.is_held:
@@ -205,7 +208,7 @@ class Fetcher:
             case [id, queue, notify.JOBS | notify.TASKS as kind] if primitive := routes.primitives.get(id):
                 if route := routes.find(primitive, queue, kind == notify.TASKS):
                     was_empty, backlog = route not in self.backlogs, self._activate(route)
-                    backlog.just_notified, backlog.not_before = was_empty, backlog.gather_until
+                    backlog.just_notified, backlog.not_before = was_empty, backlog.batch_until
                     backlog.watch_until = max(backlog.watch_until, covered_until)
             case _:
                 self.poll_at = min(self.poll_at, self._earliest_poll + notify.QUIET)
@@ -223,7 +226,9 @@ class Fetcher:
                 else:
                     wait = min(wait, each.wait)
         # With thousands of busy queues a poll takes a while: keep it a small part of the time.
-        self._earliest_poll = now + 5 * (now - started)
+        # One slow poll is no sign of that, since the process or the database may have stalled.
+        self._earliest_poll = now + 5 * min(now - started, self._last_poll_took)
+        self._last_poll_took = now - started
         self.poll_at = max(now + wait, self._earliest_poll)
 
     def _activate(self, route: Route) -> Backlog:

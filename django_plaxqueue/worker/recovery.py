@@ -1,11 +1,11 @@
-"""Settling the jobs that a child held when it ended."""
+"""Settling the jobs that a child process held when it ended."""
 
 from collections import defaultdict
 from contextlib import closing
 from typing import NamedTuple
 
 from django_plaxqueue.store.jobs import leases
-from django_plaxqueue.store.jobs.claim import AT, Row, held_by
+from django_plaxqueue.store.jobs.claimed import AT, Row, held_by
 from django_plaxqueue.store.jobs.settle import Action, Outcome, settle
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.worker import sessions
@@ -24,7 +24,7 @@ class Death(NamedTuple):
 
 
 def recover(routes: Routes, name: str, label: str, shared: SharedAttempts, death: Death) -> None:
-    # By token too: a job that the child had claimed twice must not get the first attempt's outcome.
+    # By token too: a job that the process had claimed twice must not get the first attempt's outcome.
     entries = {(entry.id, entry.token): entry for entry in shared.entries()}
     in_process = [e for e in entries.values() if e.state in (State.ON_THREAD, State.ON_LOOP)]
 

@@ -1,4 +1,4 @@
-"""The attempts of one child, in memory that its supervisor and its isolated processes can see too.
+"""The attempts of one child process, in memory that its supervisor and its isolated processes can see too.
 
 The supervisor needs no answer from the child to use it. So a handler that holds the GIL keeps its lease,
 and after a crash it is still known how far each attempt had got. Times are time.monotonic(), which the
@@ -16,7 +16,7 @@ from itertools import compress, count
 from typing import Any, NamedTuple, Self
 
 TOKEN_BYTES = 32
-#: The place of `stopping` in the header, for the loop that reads it before every job.
+#: The position of `stopping` in the header, for the loop that reads it before every job.
 STOPPING = 2
 
 

@@ -178,7 +178,7 @@ def test_an_open_take_of_a_limited_tenant_holds_up_no_tenant_without_limits(live
     fill_each(live, "ab")
     other = session().begin()
     assert shares(other.run(live.take)) == {"a": 1}
-    found = claim(live._address(), Request(4, 30, patience=0))
+    found = claim(live._address(), Request(4, 30, lock_wait=0))
     assert [row[AT["tenant"]] for row in found.rows] == ["b"] * 4
     other.commit()
 

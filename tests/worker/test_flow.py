@@ -10,6 +10,8 @@ from tests.waiting import wait_until
 from tests.worker.jobs import reaches, send, send_many, sql, states
 
 NOTE_STATEMENTS = {"tests.worker.site.probes.NOTE_STATEMENTS": True}
+#: So that quick jobs count as quick on a busy machine too.
+ALL_QUICK = {f"django_plaxqueue.worker.backlog.{name}": 10 for name in ("PREFETCH", "SOON", "QUICK")}
 
 
 def most_at_once(journal, queue):
@@ -78,6 +80,28 @@ def test_claims_and_settles_are_batched(fleet):
     # There is one entry for each statement.
     assert AuditEntry.objects.filter(action="receive").count() < 200
     assert AuditEntry.objects.filter(action="ack").count() < 500
+
+
+@pytest.mark.parametrize(("limit", "most"), [({"rate": "1000000/1s"}, 50), ({"max_in_flight": 100}, 150)])
+def test_quick_jobs_of_a_limited_queue_are_claimed_in_batches(fleet, limit, most):
+    get_queue("quiet").configure(**limit)
+    ids = send_many("quiet", 2000)
+
+    fleet.burst(patch=ALL_QUICK)
+
+    assert states(*ids) == {("done", 1): 2000}
+    assert AuditEntry.objects.filter(action="receive").count() < most
+
+
+def test_an_outcome_that_the_next_claim_needs_does_not_wait_for_others(fleet, journal):
+    get_queue("eager").configure(max_in_flight=1)
+    send("sync", "wait")
+    fleet.start(patch=ALL_QUICK | {"django_plaxqueue.worker.child.STORE_DELAY": 3600})
+    journal.wait_for("waiting")
+
+    reaches("done", *send_many("async", 3, concurrency_key="k"))
+    reaches("done", *send_many("eager", 3))
+    reaches("done", *send_many("quiet", 3, max_attempts=1))
 
 
 def test_short_queues_with_one_handler_take_one_claim_each(fleet):

@@ -20,7 +20,7 @@ ROUNDS = 200
 
 DUE_NOTES = f"FROM plaxqueue_key_check WHERE {HERE} AND due_at <= {NOW} ORDER BY due_at"
 
-# Where a few keys have all the notes there is little to admit, so a round has time to clear more of them.
+# How many notes a round may delete: up to ten batches where few keys have many each, as it admits few jobs.
 _NOTES_TO_CLEAR = f"SELECT {MAX_BATCH} * least(count(*) / greatest(count(DISTINCT key), 1), 10) FROM notes"
 
 _OF_TENANTS = f"{HERE} AND tenant IS NOT NULL"
@@ -39,14 +39,14 @@ _EACH_TENANTS_OLDEST = f"""
     ) AS note"""
 
 
-def _statement(candidates: str, in_sight: str, order: str) -> str:
-    """`candidates` and `in_sight` are queries for notes.
+def _statement(candidates: str, deletable: str, order: str) -> str:
+    """`candidates` selects the notes to act on, and `deletable` those that may be deleted with them.
 
     Notes and locked jobs never move, so a ctid finds them with no index.
     """
     return f"""
     WITH notes AS MATERIALIZED (
-        SELECT ctid AS place, concurrency_key AS key FROM plaxqueue_key_check
+        SELECT ctid AS row_id, concurrency_key AS key FROM plaxqueue_key_check
         WHERE ctid = ANY(ARRAY({candidates})) AND {TRY_SHARE_LOCK}
         {order} FOR UPDATE SKIP LOCKED
     ),
@@ -74,11 +74,11 @@ def _statement(candidates: str, in_sight: str, order: str) -> str:
     ),
     lined_up AS ({parking.tenant_notes("admitted")}),
     -- A key whose first job is locked, or must wait, keeps its note: it still has no holder.
-    -- Other keys lose all of their notes in sight, or a busy producer would outrun admission.
+    -- Other keys lose all of their deletable notes, or a busy producer would outrun admission.
     used AS (
         DELETE FROM plaxqueue_key_check WHERE ctid = ANY(ARRAY(
             SELECT ctid FROM plaxqueue_key_check
-            WHERE ctid = ANY(ARRAY({in_sight}))
+            WHERE ctid = ANY(ARRAY({deletable}))
             AND (concurrency_key IN (
                 SELECT key FROM notes WHERE key NOT IN (SELECT key FROM passed_over)
             )) IS TRUE FOR UPDATE SKIP LOCKED
@@ -92,7 +92,7 @@ ADMIT = _statement(
     f"SELECT ctid {DUE_NOTES} LIMIT ({_NOTES_TO_CLEAR})",
     "ORDER BY priority DESC, due_at, id LIMIT %(limit)s::int",
 )
-ADMIT_FOR_EACH_TENANT = _statement(_EACH_TENANTS_OLDEST, "SELECT place FROM notes", "")
+ADMIT_FOR_EACH_TENANT = _statement(_EACH_TENANTS_OLDEST, "SELECT row_id FROM notes", "")
 
 
 def admit(address: Address, enough: int | None = None, rounds: int = ROUNDS) -> bool:

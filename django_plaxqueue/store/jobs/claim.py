@@ -18,7 +18,7 @@ from django_plaxqueue.store.jobs.tenant_claim import claim_in_turns
 from django_plaxqueue.store.statements import Address
 
 #: The checks of claim_statement that call for some work, after which the claim is made again.
-_UPKEEP = ("expired", "overdue", "waits", "keys")
+_UPKEEP = ("expired leases", "expired jobs", "waits", "keys")
 #: When to try again at `max_in_flight`. Nothing announces the end of another process's job.
 FULL_WAIT = 0.05
 
@@ -38,9 +38,9 @@ def claim(address: Address, request: Request) -> Claim:
     while reason in _UPKEEP:
         # Each of the others can free a key.
         skip = [*(name for name in skip if name != "keys"), reason]
-        if reason == "expired":
+        if reason == "expired leases":
             more |= all(reclaim(address) for _ in range(request.admit_rounds))
-        elif reason == "overdue":
+        elif reason == "expired jobs":
             expiry.expire(address)  # One batch. The claim passes over any others, which upkeep removes.
         elif reason == "waits":
             more |= all(waking.wake(address) for _ in range(request.admit_rounds))
@@ -67,7 +67,7 @@ def _finish(address: Address, request: Request, count: int, rows: list[Row], rea
 
 def _claim_within_limits(address: Address, request: Request) -> Claim:
     with transaction(address.using):
-        if not limits.lock(address, request.patience):
+        if not limits.lock(address, request.lock_wait):
             return Claim(blocker=Blocker.BUSY)
         allowance = limits.of_queue(address)
         count = min(request.count, allowance.count, request.free + _prefetch(request, allowance))

@@ -46,7 +46,7 @@ class Request:
     #: The caller has just freed concurrency keys, so this one need not find out that there are notes.
     freed_keys: bool = False
     #: How long to wait for other claimers of a limited queue.
-    patience: float = 1.0
+    lock_wait: float = 1.0
     #: How many batches of expired leases, and how many of notes, to deal with first.
     admit_rounds: int = admission.ROUNDS
 

@@ -11,7 +11,7 @@ from django_plaxqueue.store.db.database import compiled, execute, models, table
 from django_plaxqueue.store.jobs import admission, expiry, limits, parking, turns, waking
 from django_plaxqueue.store.jobs.claim_request import Blocker, Request
 from django_plaxqueue.store.jobs.claimed import AT, SELECTED, Row
-from django_plaxqueue.store.jobs.settle import EXPIRED
+from django_plaxqueue.store.jobs.settle import EXPIRED_LEASES
 from django_plaxqueue.store.jobs.transition import DONE, LEASED, READY, Sample, Transition
 from django_plaxqueue.store.statements import (
     HELD,
@@ -42,8 +42,8 @@ _TAKE = f"status = 'done', completed_at = {NOW}"
 
 #: What stops a claim before it picks any job, in the order in which it is checked.
 CHECKS = {
-    "expired": f"(SELECT true {EXPIRED} LIMIT 1)",
-    "overdue": f"(SELECT true {expiry.OVERDUE} LIMIT 1)",
+    "expired leases": f"(SELECT true {EXPIRED_LEASES} LIMIT 1)",
+    "expired jobs": f"(SELECT true {expiry.EXPIRED_JOBS} LIMIT 1)",
     "waits": f"(SELECT true {waking.DUE_NOTES} LIMIT 1)",
     "held": HELD,
     "keys": f"(SELECT true {admission.DUE_NOTES} LIMIT 1)",
@@ -92,7 +92,7 @@ def _claimable(using: str, condition: str = "true") -> str:
         (run_at, id) > (coalesce(:after_time::timestamptz, '-infinity'), coalesce(:after_id::bigint, 0))
         AND {_NOT_BLOCKED} AND :condition"""
     jobs = jobs.filter(RawSQL(rest, (), BooleanField()))
-    sql = compiled(jobs.values("attempts", "max_attempts", "lost", place=RawSQL("ctid", ())))
+    sql = compiled(jobs.values("attempts", "max_attempts", "lost", row_id=RawSQL("ctid", ())))
     # Django would take %(name)s for a placeholder of its own.
     for name in ("rank", "primitive", "queue", "tasks", "after_time", "after_id"):
         sql = sql.replace(f":{name}::", f"%({name})s::")
@@ -103,7 +103,7 @@ def _from_lines(using: str) -> str:
     # The jobs with no tenant are one more line, which lies in the claim index.
     untenanted = _claimable(using, f"line.tenant = '{turns.NO_TENANT}'")
     in_line = f"""
-        SELECT attempts, max_attempts, lost, ctid AS place
+        SELECT attempts, max_attempts, lost, ctid AS row_id
         FROM plaxqueue_job WHERE {turns.IN_LINE} AND run_at <= {NOW} AND {expiry.IN_TIME} AND {_NOT_BLOCKED}
         ORDER BY run_at, id FOR UPDATE SKIP LOCKED"""
     both = " UNION ALL ".join(
@@ -144,14 +144,14 @@ def _statement(using: str, take: bool, skip: frozenset[str], source: Source) -> 
             LEFT JOIN plaxqueue_queue_state ON {HERE}
         ),
         picked AS MATERIALIZED (
-            SELECT array_agg(place) AS places, array_agg({_AT_RISK}) AS at_risk
+            SELECT array_agg(row_id) AS row_ids, array_agg({_AT_RISK}) AS at_risk
             FROM ({_due(using, source)}) AS due
         ),
         -- The batch ends before a job at risk that would have to wait in a prefetch.
         cut AS MATERIALIZED (
-            SELECT places, least(
+            SELECT row_ids, least(
                 array_position(at_risk, true, %(at_risk)s::int + 1) - 1,
-                cardinality(places)
+                cardinality(row_ids)
             ) AS size FROM picked
         )"""
     # The rows are locked, so they cannot move, and their ctid spares a look-up by id.
@@ -160,7 +160,7 @@ def _statement(using: str, take: bool, skip: frozenset[str], source: Source) -> 
             {f"{parking.UNPARK}," if source == "lines" else ""}
             attempts = least(attempts, {MAX_INT - 1}) + 1, progress = NULL,
             worker = %(worker)s::text, started_at = {NOW}, updated_at = {NOW}
-        WHERE ctid = ANY((SELECT places[:size] FROM cut)::tid[])"""
+        WHERE ctid = ANY((SELECT row_ids[:size] FROM cut)::tid[])"""
     return Transition(
         change,
         READY,
@@ -171,6 +171,6 @@ def _statement(using: str, take: bool, skip: frozenset[str], source: Source) -> 
         before=(before,),
     ).select(f"""
         SELECT changed.*, coalesce(blocker, (
-            SELECT '{Blocker.NO_ROOM}' FROM cut WHERE size < cardinality(places)
+            SELECT '{Blocker.NO_ROOM}' FROM cut WHERE size < cardinality(row_ids)
         ))
         FROM gate LEFT JOIN changed ON true ORDER BY priority DESC, run_at, id""")

@@ -31,7 +31,7 @@ SELECTED = {name: f"{name}::text" if name == "errors" else name for name in COLU
 
 
 def held_by(using: str, worker: str) -> list[tuple[Address, Row]]:
-    """The jobs that are leased to a worker's child."""
+    """The jobs that are leased to one process of a worker."""
     sql = f"""
         SELECT primitive_id, queue, {", ".join(SELECTED.values())} FROM plaxqueue_job
         WHERE status = 'leased' AND worker = %(worker)s::text"""

@@ -14,7 +14,7 @@ _EXPIRING = "status = 'ready' AND expires_at IS NOT NULL"
 #: The condition for a job that may still start.
 IN_TIME = f"(expires_at > {NOW}) IS NOT FALSE"
 #: Follows SELECT: the queue's jobs whose time is up.
-OVERDUE = f"FROM plaxqueue_job WHERE {HERE} AND {_EXPIRING} AND expires_at <= {NOW} ORDER BY expires_at"
+EXPIRED_JOBS = f"FROM plaxqueue_job WHERE {HERE} AND {_EXPIRING} AND expires_at <= {NOW} ORDER BY expires_at"
 #: For each primitive and queue, the time at which its next job expires.
 EARLIEST = first_of_each("plaxqueue_job", _EXPIRING, ("primitive_id", "queue"), "expires_at")
 
@@ -22,7 +22,7 @@ EXPIRE = Transition(
     f"""UPDATE plaxqueue_job AS job SET {parking.UNPARK}, status = 'dead', completed_at = {NOW},
             updated_at = {NOW}, last_error = '{EXPIRED}', error_type = '{EXPIRED}'
         WHERE {TRY_SHARE_LOCK} AND id = ANY(ARRAY(
-            SELECT id {OVERDUE} LIMIT (SELECT {MAX_BATCH}) FOR UPDATE SKIP LOCKED
+            SELECT id {EXPIRED_JOBS} LIMIT (SELECT {MAX_BATCH}) FOR UPDATE SKIP LOCKED
         ))""",
     READY,
     DEAD,
@@ -32,7 +32,7 @@ EXPIRE = Transition(
 
 
 def expire(address: Address) -> int:
-    """Mark one batch of the queue's overdue jobs dead. Return how many."""
+    """Mark one batch of the queue's expired jobs dead. Return how many."""
     dead = [id for (id,) in execute(address.using, EXPIRE, address.params())]
     if dead:
         announce(address, dict.fromkeys(dead))

@@ -17,7 +17,7 @@ from django_plaxqueue.values.receipts import matches_in_sql
 
 #: How long to trust that a connection is at read committed. Asking is an eighth of a quick atomic job.
 ISOLATION_SECONDS = 1.0
-#: In seconds, for jobs that a row lock protects. No other transaction ever sees this lease.
+#: In seconds, for a job that is claimed and settled in one transaction. Its row lock protects it.
 UNSEEN_LEASE = 365 * 86_400.0
 _STRICT = (IsolationLevel.REPEATABLE_READ, IsolationLevel.SERIALIZABLE)
 _ONE = "FROM (SELECT %(id)s::bigint AS id, %(token)s::text AS token) AS given"
@@ -38,7 +38,7 @@ TO_PIN = """
     WHERE %(chosen)s::bool OR current_setting('transaction_isolation') NOT LIKE 'read%%'"""
 
 PIN = f"""
-    UPDATE plaxqueue_job SET lease_until = {from_now(str(UNSEEN_LEASE))} WHERE ctid = ANY(%(places)s::tid[])
+    UPDATE plaxqueue_job SET lease_until = {from_now(str(UNSEEN_LEASE))} WHERE ctid = ANY(%(ctids)s::tid[])
     AND ((id, token) IN (SELECT * FROM {_CLAIMS}) AND lease_until > {NOW}) IS TRUE AND {SHARE_LOCK}
     RETURNING id"""
 
@@ -124,12 +124,12 @@ def to_pin(using: str, ids: Sequence[int]) -> list[str]:
     return []
 
 
-def pin(address: Address, places: Sequence[str], claims: Sequence[Outcome]) -> set[int]:
+def pin(address: Address, ctids: Sequence[str], claims: Sequence[Outcome]) -> set[int]:
     """Hold jobs by their row locks for the rest of this transaction, and return their ids.
 
     A renewal from another connection would otherwise make the transaction's own ack fail.
     """
-    return {id for (id,) in execute(address.using, PIN, _params(address, claims, places=places))}
+    return {id for (id,) in execute(address.using, PIN, _params(address, claims, ctids=ctids))}
 
 
 def avoid_scans(using: str) -> None:

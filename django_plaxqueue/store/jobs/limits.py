@@ -85,7 +85,7 @@ def release(address: Address, tenant: str | None = None) -> None:
 
 
 def configure(address: Address, changes: dict[str, Any], tenant: str | None = None, *, keep: bool) -> None:
-    """Store limits, beside those stored before or in their place."""
+    """Store limits, beside those stored before or instead of them."""
     sql = (_TENANT if tenant else _QUEUE).configure
     _change(address, tenant, "configure", sql, changes, limits=json.dumps(changes), keep=keep)
 
@@ -136,12 +136,12 @@ def _settings(held: bool | None, until: datetime | None, in_force: dict[str, Any
     return QueueSettings(bool(held), site_time(until) if held and until else None, **in_force)
 
 
-def lock(address: Address, patience: float) -> bool:
+def lock(address: Address, lock_wait: float) -> bool:
     """Become the one claimer that counts against the queue's limits and its tenants', until the commit.
 
     Not a blocking lock: a take() holds it for as long as its caller's transaction lasts.
     """
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + lock_wait
     while not execute(address.using, TRY_LOCK, address.params(), replan=False)[0][0]:
         if time.monotonic() > deadline:
             return False

@@ -65,7 +65,7 @@ class Outcome:
 
 #: The fields of an Outcome that an action may read, beside its id, token and seconds.
 FIELDS = {"result": "json", "delay": "float8", "error": "text", "error_type": "text"}
-#: As a delay: ready at once, and in the place that the job had.
+#: A delay that leaves `run_at` as it is, so the job keeps its position in the queue.
 KEEP_PLACE = -1.0
 
 
@@ -229,7 +229,8 @@ def settle(
 ) -> set[int]:
     """Apply one action to jobs whose leases are live, and return the ids that it changed.
 
-    Unless `patient`, it changes nothing while the primitive is being restored, and fails no locked job.
+    Without `patient` it waits neither for a restore nor, for a failure, for a locked row, and leaves
+    those jobs unchanged.
     With `skip_locked` it waits for no job's row, whatever the action, which takes a second look-up.
     An outcome that is refused still shows that its run has ended, and so ends a revoked lease.
     """
@@ -263,14 +264,14 @@ def settle(
     return settled
 
 
-EXPIRED = (
+EXPIRED_LEASES = (
     f"FROM plaxqueue_job WHERE {HERE} AND status = 'leased' AND lease_until <= {NOW} ORDER BY lease_until"
 )
 
 RECLAIM = _statement(
     "lose",
     f"""SELECT id, NULL::float8 AS seconds, '{LEASE_EXPIRED}' AS error, '{LEASE_EXPIRED}' AS error_type
-        FROM unnest(ARRAY(SELECT id {EXPIRED} LIMIT {MAX_BATCH} FOR UPDATE SKIP LOCKED)) AS id""",
+        FROM unnest(ARRAY(SELECT id {EXPIRED_LEASES} LIMIT {MAX_BATCH} FOR UPDATE SKIP LOCKED)) AS id""",
     f"job.id = given.id AND {TRY_SHARE_LOCK}",
 )
 

@@ -17,7 +17,7 @@ SMALLEST_PAGE = 4
 #: how long to wait. No poll would come in time.
 SHORT_WAIT = 1.0
 #: How long to wait for the claimer that has the limits locked, while other tenants could be served.
-BRIEF_PATIENCE = 0.02
+BRIEF_LOCK_WAIT = 0.02
 
 
 @dataclass(slots=True)
@@ -98,8 +98,8 @@ class Lines:
         }
         if in_force and not self._locked:
             has_others = self.waiting or len(in_force) < len(page) or self._found.blocker == Blocker.BUSY
-            patience = min(self._request.patience, BRIEF_PATIENCE if has_others else math.inf)
-            self._locked = limits.lock(self._address, patience)
+            lock_wait = min(self._request.lock_wait, BRIEF_LOCK_WAIT if has_others else math.inf)
+            self._locked = limits.lock(self._address, lock_wait)
         if in_force and not self._locked:
             self._found.blocker, self.more = Blocker.BUSY, self.more and not usually_limited
             page, in_force = [turn for turn in page if turn.tenant not in in_force], {}

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from django_plaxqueue.store.jobs import on_dead, parking, workflow_effects
 from django_plaxqueue.store.statements import NOW, PRIMITIVE, QUEUE
 
-#: In place of a status, for a job that does not exist before the change, or after it.
+#: Instead of a status, for a job that does not exist before the change, or after it.
 ABSENT = frozenset({"absent"})
 READY, LEASED, DONE, DEAD = (frozenset({status}) for status in ("ready", "leased", "done", "dead"))
 UNFINISHED, FINISHED = READY | LEASED, DONE | DEAD

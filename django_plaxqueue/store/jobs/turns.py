@@ -52,7 +52,8 @@ IN_LINE = f"{_ROUND} AND tenant = line.tenant AND {parked_for(Reason.TENANT)}"
 _HEAD = f"""LEFT JOIN LATERAL (
     SELECT run_at, id FROM plaxqueue_job WHERE {IN_LINE} ORDER BY run_at, id LIMIT 1) AS head ON true"""
 
-#: Naming every value lets one index scan jump over each priority's later rows. It serves for ranks too.
+#: Listing every priority lets one index scan skip each one's rows that are not due.
+#: The range is symmetric, so it also fits negated priorities.
 _EVERY_PRIORITY = f"ANY((SELECT '{array(PRIORITIES)}'::int[])::int[])"
 #: Follows SELECT: the due turns. Every claim asks, so it must be quick to plan.
 DUE = f"""FROM plaxqueue_turn
