@@ -69,7 +69,8 @@ def transaction(using: str) -> Iterator[None]:
     connection = connection_for(using)
     outermost = connection.get_autocommit()
     with atomic(using):
-        if outermost:
+        # A session with steady plans is our own, and has been set to read committed.
+        if outermost and not session.of(connection.connection).steady_plans:
             # It must be the transaction's first statement, and a wrapper may put one of its own before it.
             session.run_unwatched(connection, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         yield
