@@ -5,7 +5,8 @@ JOBS ?= 2
 # Each corner is Python-Django-PostgreSQL.
 CORNERS ?= 3.11-5.2-14 3.12-6.0-15 3.13-5.2-16 3.14-6.0-17 3.15-6.1-18
 LOWEST_TESTS = tests/packages/test_wrappers.py tests/packages/test_connections.py tests/client/test_waiting.py \
-	tests/remote --ignore tests/remote/test_mcp.py --ignore tests/remote/test_manual.py tests/tasks \
+	tests/remote/test_http.py tests/remote/test_openapi.py tests/remote/test_polling.py tests/remote/test_metrics.py \
+	tests/tasks/test_contract.py tests/tasks/test_enqueue.py tests/tasks/test_running.py tests/tasks/test_typed.py \
 	tests/schedules/test_timing.py tests/worker/test_stopping.py tests/tracing
 
 export UV_PYTHON_DOWNLOADS = never
