@@ -70,7 +70,9 @@ class Pool:
                 if not self.free or not self.waiting:
                     return
                 self.free -= 1
-            self._dispatch(self._next())
+            self._dispatch(run := self._next())
+            if run and run[0].runs_on is not State.ON_LOOP:
+                return  # Its thread fills the next place. Quick runs are then over before most threads wake.
 
     def give_back(self, before: float) -> list[Run]:
         """Return to their queues the waiting runs that should have started by a time."""
@@ -172,6 +174,7 @@ class Pool:
 
     @vital
     def _work(self, first: Run) -> None:
+        self._fill_places()
         ident = threading.get_ident()
         thread = self._job_threads.get(ident) or self._job_threads.setdefault(ident, _JobThread())
         connections, executor, context = thread.connections, self._executor, self._context
