@@ -64,7 +64,9 @@ def by_size(results, workload):
 
 def markdown(results):
     sections = {
-        workload: (by_size if workload in ("calls", "admin") else comparison)(results, workload)
+        workload: (
+            by_size if workload in ("core-calls", "feature-calls", "admin", "listing") else comparison
+        )(results, workload)
         for workload in workloads.ALL
         if workload in results.values
     }

@@ -20,8 +20,12 @@ TARGETS = [
     # workload, cases, comparison, factor, reference
     ("drain", "sync", ge, 3, PEERS),
     ("drain", "async", ge, 2, PEERS),
+    ("drain", "sync", ge, 4, ("pgqueuer",)),
+    ("drain", "async", ge, 3, ("pgqueuer",)),
     ("drain-tasks", "*", ge, 10, TASKS_PEERS),
     ("orm", "insert", ge, 2, (*DJANGO_PEERS, "celery")),
+    ("orm", "insert", ge, 0.9, "the same inserts with no queue"),
+    ("features", "*", ge, 2, PEERS),
     ("send", "[ai]*", ge, 1, POSTGRES_PEERS),
     ("send", "[ai]*", ge, 2, DJANGO_PEERS),
     ("bulk", "*", ge, 2, PEERS),
@@ -42,20 +46,26 @@ TARGETS = [
     ("options", "max_in_flight=20", ge, 0.15, "plain"),
     ("options", "atomic", ge, 0.07, "plain"),
     ("options", "max_attempts=1", ge, 0.06, "plain"),
+    ("options", "drain()", ge, 0.06, "plain"),
     ("options", "one concurrency key*", ge, 0.01, "plain"),
     *(("task-shapes", case, ge, 0.7, "plain") for case in ("*with *", "typed tasks")),
     ("tenants", "1 tenant", ge, 0.3, "plain"),
     ("tenants", "1*00 tenants", ge, 0.3, "plain"),
     ("tenants", "* with limits", ge, 0.15, "plain"),
-    ("tenants", "plain, beside *", ge, 0.8, "plain"),
-    ("tenants", "16 producers, one tenant", ge, 0.8, "16 producers"),
+    *(("tenants", "100 tenants with keys", ge, 0.5, alone) for alone in ("100 tenants", "1,000 keys")),
+    ("fair-share", "beside [!p]*", ge, 0.8, "beside plain"),
+    ("tenant-producers", "one tenant", ge, 0.8, "no tenant"),
     ("quiet-tenant", "*", le, 1000, None),
     ("five-steps", "*", ge, 5, WORKFLOW_PEERS),
     ("fan-in", "*", ge, 20, WORKFLOW_PEERS),
     ("many-children", "speed, *", ge, 0.5, "speed, 10,000 children"),
     ("many-children", "peak memory, 1M children", le, 1.2, "*, 10,000 children"),
-    ("waiting", "drain, 1M waiting", ge, 0.8, "*, none waiting"),
-    ("waiting", "idle statements, 1M waiting", le, 2, None),
+    ("limited-workflows", "[!p]*", ge, 0.5, "plain"),
+    ("waiting", "drain, 1*", ge, 0.8, "*, nothing"),
+    # The same, but for a statement or two that fall on either side of the ten seconds.
+    ("waiting", "idle statements, 1*", le, 1.15, "*, nothing"),
+    ("listing", "*, 1M jobs", le, 2, "*, 10,000 jobs"),
+    ("scrape", "10,000 queues", le, 1000, None),
     ("admin", "*, 5M jobs", le, 2, "*, 5,000 jobs"),
     ("admin", "*, 5M jobs", le, 500, None),
     ("lifecycle", "*, client", le, 3, "*, bare statement"),
@@ -75,7 +85,7 @@ def verdicts(results):
             if isinstance(reference, tuple):
                 rivals = {name: medians[name] for name in reference if name in medians}
             elif reference:
-                other = reference.replace("*", case.rpartition(",")[0])
+                other = reference.replace("*", case.rpartition(", ")[0])
                 rivals = {name: row[OURS] for name, row in results.medians(workload).items() if name == other}
             else:
                 rivals = {"": 1}
@@ -85,5 +95,6 @@ def verdicts(results):
                 words = f"at {'least' if compare is ge else 'most'} {factor:g}{'x' if best else ''}"
                 rows.append((workload, case, words, best, ratio, compare(ratio, factor)))
         if len(rows) > 5:  # Too many to list: every miss, or else the closest call.
-            rows = [row for row in rows if not row[5]] or [max(rows, key=lambda row: row[4])]
+            closest = (min if compare is ge else max)(rows, key=lambda row: row[4])
+            rows = [row for row in rows if not row[5]] or [closest]
         yield from rows

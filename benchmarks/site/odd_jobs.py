@@ -1,11 +1,15 @@
-"""More handlers of ours, which only the workers of the `shapes` and `options` workloads import."""
+"""More handlers of ours. Only a worker with ODD_JOBS among its settings imports them."""
 
 import asyncio
 import time
 
 from benchmarks.ledger import mark
-from benchmarks.site.work import insert_row
 from django_plaxqueue import handler
+
+
+@handler("bystander")
+def nothing(job):
+    mark(job.body["n"])
 
 
 @handler("flaky", backoff=lambda attempt: "0s")
@@ -50,16 +54,11 @@ def many(jobs):
         mark(job.body["n"])
 
 
-@handler("atomic", atomic=True)
-def insert_once(job):
-    insert_row(**job.body)
-
-
 @handler("sync-timeout", timeout="1m")
 def isolated(job):
     mark(job.body["n"])
 
 
-@handler("atomic-nothing", atomic=True)
+@handler("atomic", atomic=True)
 def nothing_once(job):
     mark(job.body["n"])

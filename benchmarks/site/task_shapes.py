@@ -1,4 +1,4 @@
-"""Tasks with options, which only the worker of the `task-shapes` workload imports."""
+"""Tasks with options. Only the workers that measure them import them."""
 
 from decimal import Decimal
 from uuid import UUID
@@ -12,6 +12,11 @@ from django_plaxqueue import task_options
 @task
 def typed(n: int, order: UUID, amount: Decimal):
     mark(n)
+
+
+@task
+def echo(orders: list[UUID]) -> list[UUID]:
+    return orders
 
 
 @task

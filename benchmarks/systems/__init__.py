@@ -1,4 +1,4 @@
-"""One adapter module for each system. A kind of job is "sync", "async" or "orm".
+"""One adapter module for each system. A kind of job is "sync", "async", "orm" or one of FEATURES.
 
 RATES                      rough jobs a second for each kind that it can run; sizes a measurement
 WORKER                     its best settings for each kind, and for "idle" (latency and footprint)
@@ -26,6 +26,17 @@ PEERS = (*POSTGRES_PEERS, "celery")
 WORKFLOW_PEERS = ("celery", "absurd", "dbos")
 EVERYONE = tuple(dict.fromkeys((OURS, *PEERS, *WORKFLOW_PEERS)))
 POLLING_PEERS = ("django-ox", "django-tasks-db")
+
+#: No-op jobs, each kind with one option that some peers have too.
+FEATURES = IN_FLIGHT, RATE, TIMEOUT, ONE_KEY, MANY_KEYS = (
+    "max_in_flight=20",
+    "a rate that does not bind",
+    "sync timeout",
+    "one concurrency key",
+    "100 concurrency keys",
+)
+#: Jobs a second that no system reaches.
+HIGH_RATE = 100_000_000
 
 
 def name():

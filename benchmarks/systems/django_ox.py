@@ -1,18 +1,29 @@
 """django-ox, a Tasks backend."""
 
 from django.db.transaction import atomic as atomic
+from django.tasks import task
 from django_ox.bulk import enqueue_many
 
 from benchmarks.database import sql, truncate
+from benchmarks.ledger import mark
 from benchmarks.site.tasks import TASKS, enqueue_each
-from benchmarks.systems import manage
+from benchmarks.systems import RATE, TIMEOUT, manage
 
-RATES = {"sync": 1000, "async": 800, "orm": 800}
+RATES = {"sync": 1000, "async": 800, "orm": 800, RATE: 400, TIMEOUT: 600}
 WORKER = {kind: {"processes": 2, "concurrency": 4} for kind in RATES} | {"idle": {}}
+WORKER[RATE] |= {"rate_limited": True}
 send = enqueue_each
 
 
-def commands(**settings):
+@task(timeout=60)
+def in_time(n, pad):
+    mark(n)
+
+
+TASKS |= {RATE: TASKS["sync"], TIMEOUT: in_time}
+
+
+def commands(rate_limited=False, **settings):  # The site's settings act on `rate_limited`.
     return [manage("ox_worker", verbosity=0, **settings)]
 
 

@@ -6,12 +6,14 @@ from huey.contrib.djhuey import HUEY, task
 
 from benchmarks.database import sql, truncate
 from benchmarks.site.work import JOBS
-from benchmarks.systems import manage
+from benchmarks.systems import HIGH_RATE, RATE, TIMEOUT, manage
 
-RATES = {"sync": 4500, "orm": 2500}
+RATES = {"sync": 4500, "orm": 2500, RATE: 1500, TIMEOUT: 3000}
 WORKER = {kind: {"workers": 8, "worker_type": "process"} for kind in RATES}
 WORKER["idle"] = {"workers": 1, "worker_type": "thread"}
-TASKS = {kind: task()(JOBS[kind]) for kind in RATES}
+TASKS = {kind: task()(JOBS[kind]) for kind in ("sync", "orm")}
+TASKS[RATE] = task(name="rate")(HUEY.rate_limit("rate", HIGH_RATE, per=1)(JOBS["sync"]))
+TASKS[TIMEOUT] = task(name="timeout", timeout=60)(JOBS["sync"])
 
 
 def commands(**settings):

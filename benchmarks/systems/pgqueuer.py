@@ -12,14 +12,18 @@ import uvloop
 
 from benchmarks.database import PARAMETERS, sql, truncate
 from benchmarks.ledger import mark
+from benchmarks.systems import IN_FLIGHT, ONE_KEY
 
-RATES = {"sync": 22_000, "async": 33_000, "orm": 8000}
+RATES = {"sync": 22_000, "async": 33_000, "orm": 8000, IN_FLIGHT: 3000, ONE_KEY: 300}
 WORKER = {kind: {"processes": 2, "batch": 500} for kind in RATES} | {"idle": {"processes": 1, "batch": 10}}
+LIMITS = {IN_FLIGHT: 20, ONE_KEY: 1}
+# It settles at once only when a whole batch has run, so a batch must not exceed the limit.
+WORKER |= {kind: {"processes": 1, "batch": limit, "limited": [kind]} for kind, limit in LIMITS.items()}
 ADDRESS = {key.replace("dbname", "database"): value for key, value in PARAMETERS.items()}
 
 
-def commands(processes, batch):
-    return [["-m", __name__, str(batch)]] * processes
+def commands(processes, batch, limited=()):
+    return [["-m", __name__, str(batch), *limited]] * processes
 
 
 @functools.cache
@@ -86,6 +90,9 @@ async def worker():
     @app.entrypoint("async")
     async def nothing_async(job):
         mark(json.loads(job.payload)["n"])
+
+    for kind in sys.argv[2:]:  # Only where it is raced, since one limit adds checks to every dequeue.
+        app.entrypoint(kind, concurrency_limit=LIMITS[kind])(nothing_async)
 
     @app.entrypoint("orm")
     async def insert_row(job):

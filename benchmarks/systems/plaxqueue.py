@@ -1,4 +1,4 @@
-"""django-plaxqueue, with default settings. Each kind of job has a queue of its name."""
+"""django-plaxqueue, with default settings. A kind of job has a queue of its name, or is one of SHAPES."""
 
 import os
 
@@ -8,15 +8,19 @@ from benchmarks import ledger
 from benchmarks.database import sql, truncate
 from benchmarks.ledger import mark
 from benchmarks.site import work, workflows
+from benchmarks.site.shapes import SHAPES
 from benchmarks.site.tasks import TASKS
-from benchmarks.systems import manage
-from django_plaxqueue import Message, enqueue_many, get_queue, handler
+from benchmarks.systems import FEATURES, IN_FLIGHT, MANY_KEYS, ONE_KEY, RATE, TIMEOUT, manage
+from django_plaxqueue import Message, enqueue_many, get_queue, handler, save_schedule
 from django_plaxqueue.store.queries.filters import NEVER
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
 
 RATES = {"sync": 75_000, "async": 75_000, "orm": 5000, "task": 55_000, "async-task": 55_000}
 WORKER = {kind: {"processes": 2} for kind in RATES} | {"orm": {"processes": 2, "concurrency": 6}, "idle": {}}
 WORKER |= {"workflows": {"processes": 2, "concurrency": 64}, "children": {"processes": 2, "concurrency": 16}}
+ODD_JOBS = {"imports": ["benchmarks.site.odd_jobs"]}
+RATES |= {IN_FLIGHT: 8000, RATE: 15_000, TIMEOUT: 15_000, ONE_KEY: 500, MANY_KEYS: 8000}
+WORKER |= {kind: {"processes": 1, "concurrency": 20, **ODD_JOBS} for kind in FEATURES}
 QUEUES = {kind: get_queue(kind) for kind in work.JOBS}
 TASK_KINDS = {"task": TASKS["sync"], "async-task": TASKS["async"]}
 TABLES = "pg_stat_user_tables WHERE starts_with(relname, 'plaxqueue')"
@@ -42,7 +46,7 @@ for number in range(int(os.environ.get("BENCH_QUEUES", 0))):
     handler(f"queue-{number}")(nothing)
 
 
-def commands(**settings):
+def commands(imports=(), **settings):  # The site's settings act on `imports`.
     return [manage("runqueueworker", **settings)]
 
 
@@ -55,6 +59,8 @@ def send(kind, bodies):
 def send_batch(kind, bodies):
     if kind in TASK_KINDS:
         enqueue_many(TASK_KINDS[kind], bodies)
+    elif kind in SHAPES:
+        SHAPES[kind].send(bodies)
     else:
         QUEUES[kind].send_batch(Message(body) for body in bodies)
 
@@ -78,7 +84,8 @@ def done():
 
 
 def clear():
-    truncate(*sql(f"SELECT array_agg(relname) FROM {TABLES} AND relname <> 'plaxqueue_worker'"))
+    used = f"{TABLES} AND relname <> 'plaxqueue_worker' AND pg_relation_size(relid) > 0"
+    truncate(*sql(f"SELECT array_agg(relname) FROM {used}") or ())
 
 
 def last_id():
@@ -125,6 +132,16 @@ def insert_waiting(count):
     sql(f"INSERT INTO plaxqueue_step (job_id, name, kind, due_at) SELECT id, 'nap', 'sleep', {week} {jobs}")
     columns = "primitive_id, queue, job_id, due_at"
     sql(f"INSERT INTO plaxqueue_wait_check ({columns}) SELECT primitive_id, queue, id, {week} {jobs}")
+
+
+def insert_schedules(count):
+    """Load saved schedules that are not due for a day or more, as copies of a real one."""
+    save_schedule("saved", every="365d", queue="sync")
+    columns = "definition, module, saved, primitive_id"
+    sql(f"""
+        INSERT INTO plaxqueue_schedule (name, next_at, {columns})
+        SELECT 'saved-' || n, now() + interval '1 day' + n * interval '1 s', {columns}
+        FROM plaxqueue_schedule, generate_series(2, {count}) AS n WHERE name = 'saved'""")
 
 
 def tidy():

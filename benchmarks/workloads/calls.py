@@ -8,7 +8,8 @@ import re
 import subprocess
 import sys
 import time
-from functools import partial
+from contextlib import contextmanager
+from functools import cache, partial
 from html import unescape
 
 from anyio.from_thread import start_blocking_portal
@@ -21,6 +22,7 @@ from benchmarks.database import sql
 from benchmarks.driver import WEB
 from benchmarks.measure import load, milliseconds, scaled, system
 from benchmarks.processes import wait_for
+from benchmarks.site import workflows
 from benchmarks.site.tasks import TASKS
 from benchmarks.workloads import web
 from benchmarks.workloads.operations import BODY, LARGE, PRIMITIVE, QUEUE, SMALL
@@ -30,11 +32,17 @@ NAMES = (f"made-{n}" for n in itertools.count())
 SETTLE = {"dead": ("dead_letter", "failed"), "archived": ("archive",), "old": ("ack",)}
 
 
+@cache
+def declare_schedule():
+    package.schedule("nightly", cron="0 3 1 1 *", queue="calls")
+
+
 def undo_controls():
     QUEUE.release()
     PRIMITIVE.resume()
     PRIMITIVE.topics.unsubscribe("news", "calls")
     package.resume_schedule("nightly")
+    QUEUE.release(tenant="acme")
 
 
 def set_up(needs):
@@ -50,6 +58,15 @@ def set_up(needs):
             PRIMITIVE.topics.subscribe("news", "calls")
         case "paused schedule":
             package.pause_schedule("nightly")
+        case "held tenant":
+            QUEUE.hold(tenant="acme")
+        case "tenant's job":
+            QUEUE.send(BODY, priority=100, tenant="acme")
+        case "saved schedule":
+            package.save_schedule(scene["name"], every="365d", queue="calls")
+        case "workflow":
+            scene["id"] = workflows.approval.enqueue().id
+            package.drain("default")
         case "token":
             scene["id"] = create_token()[0].id
         case "fork":
@@ -123,6 +140,7 @@ def admin(client, scene, path, fields=None):
         if plan or response.wsgi_request.method != "POST" or response.status_code >= 400:
             raise RuntimeError(f"{path} did not act: {text[-2000:]}")
         client.cookies.pop("messages", None)
+        return text
 
     return call
 
@@ -194,10 +212,11 @@ def through_worker(workers, kind):
     workers.close()
 
 
-def every_call(workers, count):
-    arguments = systems.manage("plaxqueue", "mcp", group="default", topic="news")
+@contextmanager
+def open_interfaces():
+    """By name, each interface's column of an operation, and its function."""
+    arguments = systems.manage("plaxqueue", "mcp", "--manage", group="default", topic="news")
     server = StdioServerParameters(command=sys.executable, args=arguments, env=os.environ | WEB)
-    web.fill(count, "'calls'")
     call_command("plaxqueue", "schedule", "sync", stdout=io.StringIO())
     with (
         web.served() as api,
@@ -205,7 +224,7 @@ def every_call(workers, count):
         portal.wrap_async_context_manager(Client(server)) as agent,
         asyncio.Runner() as runner,
     ):
-        interfaces = {
+        yield {
             "sync": ("python", partial(python, None)),
             "async": ("python", partial(python, runner.get_loop().run_until_complete)),
             "command": ("command", command),
@@ -213,21 +232,34 @@ def every_call(workers, count):
             "MCP": ("mcp", partial(mcp, partial(portal.call, agent.call_tool))),
             "admin": ("admin", partial(admin, web.operator())),
         }
+
+
+def through_each(interfaces, operations):
+    for name, interface in interfaces.items():
+        yield from ((f"{call}: {name}", taken) for call, taken in time_each(*interface, operations))
+        if operations is LARGE and any(getattr(operation, interface[0]) for operation in LARGE):
+            system.tidy()
+
+
+def at_each_size(workers, measure):
+    """`measure(count)` fills the table with that many jobs, and yields each case with its milliseconds."""
+    workers.close()
+    declare_schedule()
+    for size, count in (("10", 10), ("10,000", scaled(10_000)), ("1M", scaled(1_000_000))):
+        for case, taken in measure(count):
+            yield f"{case}, {size} jobs", taken, "ms"
+
+
+def every_call(workers, count):
+    web.fill(count, "'calls'")
+    with open_interfaces() as interfaces:
         yield from ((f"page of {name}: admin", taken) for name, taken in web.page_times("calls"))
-        for name, interface in interfaces.items():
-            yield from ((f"{call}: {name}", taken) for call, taken in time_each(*interface, SMALL))
+        yield from through_each(interfaces, SMALL)
         yield from other_calls()
-        for name, interface in interfaces.items():
-            if any(getattr(operation, interface[0]) for operation in LARGE):
-                yield from ((f"{call}: {name}", taken) for call, taken in time_each(*interface, LARGE))
-                system.tidy()
+        yield from through_each(interfaces, LARGE)
     for name, kind in (("handler", "sync"), ("task", "task")):
         yield from ((f"{call}: {name}", taken) for call, taken in through_worker(workers, kind))
 
 
-def calls(workers):
-    workers.close()
-    package.schedule("nightly", cron="0 3 1 1 *", queue="calls")
-    for size, count in (("10", 10), ("10,000", scaled(10_000)), ("1M", scaled(1_000_000))):
-        for case, taken in every_call(workers, count):
-            yield f"{case}, {size} jobs", taken, "ms"
+def core_calls(workers):
+    return at_each_size(workers, partial(every_call, workers))

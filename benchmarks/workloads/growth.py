@@ -7,12 +7,16 @@ import statistics
 import time
 import tracemalloc
 import uuid
+from functools import partial
+from itertools import product
 
 from benchmarks import ledger
 from benchmarks.database import connect, sql, upkeep_seconds
-from benchmarks.measure import RUNS, SCALE, Worker, growth, scaled, system
+from benchmarks.measure import RUNS, SCALE, Worker, growth, milliseconds, scaled, system
 from benchmarks.processes import Processes, wait_for
-from django_plaxqueue import Message, get_primitive
+from django_plaxqueue import Message, get_primitive, get_queue
+from django_plaxqueue.store.queries.filters import NEVER
+from django_plaxqueue.values.scalars import STATUSES
 
 DRAIN = scaled(150_000)
 
@@ -89,6 +93,26 @@ def backlog(workers):
     system.ignore_existing()
     for _ in range(RUNS):
         yield "7M other jobs", drain(workers.get("sync")), "jobs/s"
+
+
+def listing(workers):
+    """Each of two queues has a full page of every status. The jobs that wait behind keys came first."""
+    workers.close()
+    queues = {"this queue": "crowded", "another queue": "quiet"}
+    for size, count in (("10,000", scaled(10_000)), ("1M", scaled(1_000_000))):
+        system.clear()
+        system.insert(count, queue="'crowded'", parked="true", concurrency_key="n % 10000", priority="n % 3")
+        for name in queues.values():
+            system.insert(60, queue=f"'{name}'")
+            system.insert(60, queue=f"'{name}'", status="'leased'", lease_until="now() + interval '1 day'")
+            system.insert(60, queue=f"'{name}'", run_at=NEVER, waiting_for="'nap'")
+            system.insert_finished(60, "done", queue=f"'{name}'")
+            system.insert_finished(60, "dead", queue=f"'{name}'")
+        system.tidy()
+        for _ in range(RUNS):
+            for (where, name), status in product(queues.items(), (None, *STATUSES, "waiting")):
+                taken = milliseconds(partial(get_queue(name).jobs, status))
+                yield f"{status or 'any status'} beside keys in {where}, {size} jobs", taken, "ms"
 
 
 def lifecycle(workers):

@@ -48,12 +48,12 @@ def settling(name, tool=False, **fields):
     )
 
 
-def sending(key=None):
-    options = {key: "same"} if key else {}
+def sending(key=None, value="same"):
+    options = {key: value} if key else {}
     return Operation(
         f"send with {key}" if key else "send",
         python=(QUEUE, "send", "text", options),
-        command="send calls 1" + (f" --{key.replace('_', '-')} same" if key else ""),
+        command="send calls 1" + (f" --{key.replace('_', '-')} {value}" if key else ""),
         http=("POST send", {"body": BODY, **options}),
         mcp=("queue_send", {"queue": "calls", "body": BODY, **options}),
     )
@@ -69,6 +69,14 @@ def listing(status):
     )
 
 
+def batch(count, name="", options=lambda n: {}):
+    return Operation(
+        f"send {count:,} {name}".strip(),
+        python=(QUEUE, "send_batch", [Message(BODY, **options(n)) for n in range(count)]),
+        http=("POST send-batch", {"messages": [{"body": BODY, **options(n)} for n in range(count)]}),
+    )
+
+
 def of_schedule(verb, needs=None):
     python, admin = (package, f"{verb}_schedule", "nightly"), f"schedule/{verb}/?name=nightly"
     return Operation(f"{verb} a schedule", needs, python, f"schedule {verb} nightly", admin=admin)
@@ -77,8 +85,7 @@ def of_schedule(verb, needs=None):
 # fmt: off
 SMALL = [
     *map(sending, (None, "idempotency_key", "dedupe_key", "concurrency_key")),
-    Operation("send 100", None, (QUEUE, "send_batch", [Message(BODY)] * 100),
-        http=("POST send-batch", {"messages": [{"body": BODY}] * 100})),
+    batch(100),
     Operation("receive", "ready", (QUEUE, "receive"), http="POST receive",
         mcp=("queue_receive", {"queue": "calls"})),
     Operation("take", "ready", (QUEUE, "take"), http="POST take"),

@@ -13,11 +13,10 @@ from benchmarks.processes import Processes, wait_for
 from benchmarks.proxy import Proxy
 
 OURS = systems.name() == systems.OURS
-SECONDS = 2
 
 
-def _drain(workers, kind):
-    count = scaled(system.RATES[kind] * SECONDS)
+def _drain(workers, kind, seconds=2):
+    count = scaled(system.RATES[kind] * seconds)
     worker = workers.get(kind)
     system.clear()
     truncate("bench_row")
@@ -54,6 +53,14 @@ def orm(workers):
         with Processes([inserter] * settings["processes"]) as inserters:
             wait_for(lambda: inserters.check() or last() > first + scaled(3000), "the inserts")
             yield "the same inserts with no queue", growth(last), "jobs/s"
+
+
+def features(workers):
+    for kind in systems.FEATURES:
+        if kind in system.RATES:
+            _drain(workers, kind, seconds=0.1)  # So that processes and connections made on demand exist.
+            workers.get(kind).wait_until_quiet()
+            yield kind, _drain(workers, kind, seconds=1)[0], "jobs/s"
 
 
 def send(workers):

@@ -1,7 +1,6 @@
 """Ours alone, on work that looks unlike `drain`."""
 
 import itertools
-import json
 from functools import partial
 
 from benchmarks import ledger
@@ -10,7 +9,6 @@ from benchmarks.proxy import Proxy
 from benchmarks.workloads.growth import drain, send_rate
 from django_plaxqueue import Message
 
-ODD_JOBS = {"BENCH_PLAXQUEUE": json.dumps({"IMPORTS": ["benchmarks.site.odd_jobs"]})}
 SMALL, NUMBERS = ledger.bodies(1000), itertools.count()
 OPTIONS = {
     "delays and priorities": lambda n: {"delay": "5m", "priority": n % 10},
@@ -39,21 +37,16 @@ def _rates():
         yield f"{name}, send_batch", per_second(partial(_send_batch, options), len(SMALL))
     yield "1 producer, send", send_rate(1)
     yield "16 producers, send", send_rate(16)
-    with Worker(settings, **ODD_JOBS) as worker:
+    with Worker(settings | system.ODD_JOBS) as worker:
         yield "plain, drain", drain(worker, count)
         yield "60 KB bodies, drain", worker.drain(few, lambda: load("sync", few, size=60_000))
         yield "201 priorities, drain", drain(worker, count, priority="n % 201 - 100")
         yield "10% fail once, drain", drain(worker, scaled(30_000), queue="'flaky'")
         for queue in ("result", "timeout", "batch"):
             yield f"handler with a {queue}, drain", drain(worker, count, queue=f"'{queue}'")
-        yield "atomic ORM insert, drain", drain(worker, few, queue="'atomic'")
-        system.QUEUES["sync"].configure(max_in_flight=100)
-        yield "at most 100 in flight, drain", drain(worker, few)
-    with Worker({}) as worker:
-        yield "one process, drain", drain(worker, count)
     with Worker(settings, BENCH_QUEUES="1000") as worker:
         yield "1,000 queues, drain", drain(worker, count, queue="'queue-' || n % 1000")
-    with Worker({"concurrency": 100}, **ODD_JOBS) as worker:
+    with Worker({"concurrency": 100} | system.ODD_JOBS) as worker:
         for kind in ("sync", "async"):
             case = f"50 ms {kind} jobs at concurrency 100, drain (limit: 2,000)"
             yield case, drain(worker, scaled(4000), queue=f"'slow-{kind}'")

@@ -69,13 +69,25 @@ def fill(count, queue):
     system.tidy()
 
 
+def add_history(spans, task="NULL"):
+    """Roll up attempts, 20 minutes apart, in each queue that has dead jobs. `task` is SQL of their `id`."""
+    sql(f"""
+        INSERT INTO plaxqueue_sample (primitive_id, queue, task, at, outcome, count, waits, runs)
+        SELECT *, now() - generate_series(0, {spans - 1}) * interval '20 min',
+            'done', 2, '{{0.01,0.2}}', '{{0.003,0.05}}'
+        FROM (SELECT DISTINCT primitive_id, queue, {task} FROM plaxqueue_job WHERE status = 'dead') AS each
+    """)
+    while sql("SELECT true FROM plaxqueue_sample LIMIT 1"):
+        roll_up("default")
+
+
 def operator():
     client = Client()
     client.force_login(User.objects.get_or_create(username="bench", is_staff=True, is_superuser=True)[0])
     return client
 
 
-def page_times(queue):
+def page_times(queue, pages=PAGES):
     client, job_id = operator(), sql("SELECT min(id) FROM plaxqueue_job")
 
     def get(path):
@@ -83,7 +95,7 @@ def page_times(queue):
         if response.status_code != 200 or "login" in response.request["PATH_INFO"]:
             raise RuntimeError(f"{path} answered {response.status_code} at {response.request['PATH_INFO']}.")
 
-    for name, path in PAGES.items():
+    for name, path in pages.items():
         path = ADMIN + path.format(queue=queue, id=job_id)
         yield name, milliseconds(get, lambda path=path: [path], times=7)
 
@@ -92,13 +104,7 @@ def admin(workers):
     workers.close()
     for size, count in (("5,000", 5000), ("5M", scaled(5_000_000))):
         fill(count, "'queue-' || n % 100")
-        sql("""
-            INSERT INTO plaxqueue_sample (primitive_id, queue, at, outcome, count, waits, runs)
-            SELECT primitive_id, queue, now() - n * interval '20 min', 'done', 2, '{0.01,0.2}', '{0.003,0.05}'
-            FROM (SELECT DISTINCT primitive_id, queue FROM plaxqueue_job WHERE status = 'dead') AS queues,
-                generate_series(0, 71) AS n""")
-        while sql("SELECT true FROM plaxqueue_sample LIMIT 1"):
-            roll_up("default")
+        add_history(72)
         for name, taken in page_times("queue-0"):
             yield f"{name}, {size} jobs", taken, "ms"
 
@@ -198,3 +204,16 @@ def _long_polls(api, queue):
     if (got := sum(len(waiter.answer()["data"]) for waiter in waiters)) != len(waiters):
         raise RuntimeError(f"{got} of {len(waiters)} long-polls got a job.")
     yield "1,000 long-polls, all answered in", time.monotonic() - start, "s"
+
+
+def scrape(workers):
+    """Each queue has ten jobs, of several statuses, and a task with recent attempts. No worker serves it."""
+    workers.close()
+    queues = scaled(10_000)
+    fill(10 * queues, f"'queue-' || n % {queues}")
+    add_history(1, task="'shop.tasks.bill'")
+    system.tidy()
+    with served() as api:
+        yield "size", len(api("GET", "/metrics")) / 1e6, "MB"
+        for _ in range(RUNS):
+            yield "10,000 queues", milliseconds(lambda: api("GET", "/metrics")), "ms"

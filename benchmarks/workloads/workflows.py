@@ -4,9 +4,11 @@ import time
 
 from benchmarks import ledger
 from benchmarks.database import sql
-from benchmarks.measure import RUNS, SCALE, Worker, scaled, system
+from benchmarks.measure import RUNS, scaled, system
 from benchmarks.processes import wait_for
-from benchmarks.proxy import Proxy
+from benchmarks.site.shapes import SHAPES
+from benchmarks.systems import IN_FLIGHT, RATE
+from django_plaxqueue import get_queue
 
 ITEMS = scaled(2000)
 FAN = "children" if "children" in system.WORKER else "workflows"
@@ -15,12 +17,16 @@ FAN = "children" if "children" in system.WORKER else "workflows"
 def five_steps(workers):
     worker = workers.get("workflows")
     _fan(worker, 10)
+    yield "five steps", _five_steps(worker), "workflows/s"
+
+
+def _five_steps(worker):
     ledger.reset(ITEMS)
     with worker.frozen():
         system.start_five_steps(ITEMS)
         sql("ANALYZE")
         start = time.monotonic()
-    yield "five steps", ITEMS / (worker.wait_for_jobs(ITEMS) - start), "workflows/s"
+    return ITEMS / (worker.wait_for_jobs(ITEMS) - start)
 
 
 def fan_in(workers):
@@ -56,19 +62,11 @@ def many_children(workers):
         yield f"peak memory, {size} children", max(sizes), "MB"
 
 
-def waiting(workers):
-    count, drained = scaled(1_000_000), scaled(150_000)
-    for case in ("none waiting", "1M waiting"):
-        workers.close()
-        if case == "1M waiting":
-            system.insert_waiting(count)
-        system.tidy()
-        system.ignore_existing()
-        with Proxy() as proxy, Worker(system.WORKER["idle"], BENCH_DATABASE=proxy.database):
-            before, seconds = proxy.round_trips, 10 * min(SCALE, 1)
-            time.sleep(seconds)
-            yield f"idle statements, {case}", (proxy.round_trips - before) / seconds, "a second"
-        worker = workers.get("sync")
-        for _ in range(RUNS):
-            system.ignore_existing()
-            yield f"drain, {case}", worker.drain(drained, lambda: system.insert(drained)), "jobs/s"
+def limited_workflows(workers):
+    worker, queue = workers.get("workflows"), get_queue("default")
+    _fan(worker, 10)
+    for _ in range(RUNS):
+        for kind in ("plain", IN_FLIGHT, RATE):
+            system.clear()
+            queue.configure(reset=True, **SHAPES[kind].limits)
+            yield kind, _five_steps(worker), "workflows/s"
