@@ -89,7 +89,7 @@ def verdicts(results):
                 rivals = {name: row[OURS] for name, row in results.medians(workload).items() if name == other}
             else:
                 rivals = {"": 1}
-            if rivals:
+            if rivals and all(rivals.values()):  # At a small scale, a count can be zero.
                 best = (max if compare is ge else min)(rivals, key=rivals.get)
                 ratio = medians[OURS] / rivals[best]
                 words = f"at {'least' if compare is ge else 'most'} {factor:g}{'x' if best else ''}"

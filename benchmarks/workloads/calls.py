@@ -162,7 +162,7 @@ def time_each(column, interface, operations):
         if operations is LARGE:
             yield operation.name, (time.monotonic() - start) * 1000
         else:
-            yield operation.name, milliseconds(lambda call: call(), lambda: [prepare()], times=9)
+            yield operation.name, milliseconds(lambda call: call(), lambda: [prepare()], times=5)
             sql("DELETE FROM plaxqueue_job WHERE id > %s", [floor])  # Keeps the table at its size.
             sql("DELETE FROM plaxqueue_primitive WHERE name <> 'default'")
 
