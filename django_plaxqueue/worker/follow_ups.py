@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django_plaxqueue.errors import Paused
 from django_plaxqueue.store.db.connections import is_outage
 from django_plaxqueue.store.db.database import transaction
-from django_plaxqueue.store.jobs import expiry, follow_ups, insert, on_dead
+from django_plaxqueue.store.jobs import expiry, follow_ups, insert, on_dead, read
 from django_plaxqueue.store.jobs.on_dead import Death
 from django_plaxqueue.store.statements import Address, acting_as
 from django_plaxqueue.values import bodies, result_ids, scalars
@@ -88,4 +88,10 @@ def _send(callback: Callback, address: Address, task: str, deaths: list[Death]) 
         meta = bodies.encode(json.loads(death.meta or "{}") | {"cause": cause}, scalars.MAX_INT, "meta")
         inherited = {"tenant": death.tenant} if death.tenant else {}
         rows.append(inherited | callback.row(death.body) | {"meta": meta})
-    insert.send(callback.address(address), rows)
+    target = callback.address(address)
+    sent = insert.send(target, rows)
+    if refused := [(row, each.id) for row, each in zip(rows, sent, strict=True) if each.duplicate]:
+        # A callback gets the dead task's arguments, and so may well have the same idempotency key.
+        holders = dict(read.jobs(target.using, id__in=[id for _, id in refused]).values_list("id", "task"))
+        again = [row for row, id in refused if holders.get(id) != row.get("task")]
+        insert.send(target, [{k: v for k, v in row.items() if k != "idempotency_key"} for row in again])

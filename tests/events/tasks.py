@@ -67,3 +67,14 @@ def asks_again():
 @task_options(retries=2)
 async def asks_again_async():
     await current_job().aretry(0, "not yet")
+
+
+@task
+@task_options(idempotency_key=lambda pk: pk)
+def undo(pk): ...
+
+
+@task
+@task_options(idempotency_key=lambda pk: pk, on_dead=undo)
+def book(pk):
+    raise ValueError("full")

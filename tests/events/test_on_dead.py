@@ -185,6 +185,17 @@ def test_a_callbacks_own_tenant_beats_the_dead_tasks(db):
     assert Job.objects.get(task=tasks.apologize.module_path).tenant == "support"
 
 
+def test_the_idempotency_key_of_the_dead_task_does_not_swallow_its_callback(db):
+    tasks.book.enqueue(7)
+    tasks.book.enqueue(8)
+    with job_options(idempotency_key=None):
+        tasks.book.enqueue(9)
+    tasks.undo.enqueue(9)
+    drain()
+    undone = Job.objects.filter(task=tasks.undo.module_path)
+    assert sorted(job.body["args"] for job in undone) == [[7], [8], [9]]
+
+
 def test_a_callback_that_does_not_fit_dies_in_plain_sight(db):
     tasks.misfit.enqueue()
     assert drain().dead == 2
