@@ -83,6 +83,17 @@ def test_a_migration_that_has_not_built_its_indexes_counts_as_not_run(db):
         problems()
 
 
+def test_a_send_that_only_the_old_index_refuses_says_to_migrate(db):
+    MigrationRecorder.Migration.objects.filter(name=migrated.LATEST).delete()
+    sql("CREATE UNIQUE INDEX ON plaxqueue_job (idempotency_key, primitive_id, queue)")
+    first = emails.send(1, idempotency_key="k", tenant="acme")
+    assert emails.send(1, idempotency_key="k", tenant="acme") == (first.id, True)
+    with pytest.raises(NotMigrated):
+        emails.send(1, idempotency_key="k", tenant="other")
+    with pytest.raises(NotMigrated):
+        emails.send_batch([Message(1), Message(1, idempotency_key="k", tenant="other")])
+
+
 def test_a_role_need_not_read_the_record_of_migrations(db):
     MigrationRecorder.Migration.objects.filter(name=migrated.LATEST).delete()
     sql("CREATE ROLE without_grants; SET LOCAL ROLE without_grants")

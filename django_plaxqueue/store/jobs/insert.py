@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from django.db import IntegrityError
 from django.db.transaction import set_rollback
 
-from django_plaxqueue.store.db import notify
+from django_plaxqueue.store.db import migrated, notify
 from django_plaxqueue.store.db.database import connection_for, execute, transaction
 from django_plaxqueue.store.jobs import debounce, new_jobs, unique_keys
 from django_plaxqueue.store.jobs.new_jobs import DEFAULTS, FIELDS
@@ -176,6 +176,9 @@ def _holders(address: Address, rows: Sequence[Row]) -> dict[tuple[str, ...], int
                     AS given ({", ".join(arrays)})"""
             found = execute(address.using, sql, address.params(**arrays))
             found_ids.update({(key.name, *values): id for *values, id in found if id is not None})
+    if any(_key(row) not in found_ids for row in rows):
+        # Until the migration has dropped them, the wider indexes of 0.1 refuse rows that have no holder.
+        migrated.require(address.using)
     return found_ids
 
 
