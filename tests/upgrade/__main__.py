@@ -73,13 +73,14 @@ def upgrade_database(cluster, folder, options, say):
             print(old.logs(), new.logs(), sep="\n", file=sys.stderr)
             raise
     crossings = Counter((run.name.split()[0], run.version) for run in ledger.runs if run.name[0].isdigit())
+    slowest = max(ledger.steps, key=lambda step: step.seconds)
     facts = {
         "jobs stored beforehand": ledger.before["bulk jobs"][0],
         "jobs sent meanwhile": len(ledger.planned),
         **{f"runs by {by} of jobs from {of}": count for (of, by), count in sorted(crossings.items())},
         "slots of a schedule": len(ledger.slots),
         "stored things compared": len(ledger.before),
-        "milliseconds for the slowest send": round(max(step.seconds for step in ledger.steps) * 1000),
+        f"milliseconds for the slowest step of a sender ({slowest.step})": round(slowest.seconds * 1000),
     }
     return facts, ledger.violations()
 
