@@ -80,7 +80,7 @@ OPERATIONS = [
         admin=("schedule/create/", {"name": "{name}", "every": "365d", "queue": "calls", "missed": "one"})),
     Operation("delete a schedule", "saved schedule", (package, "delete_schedule", "{name}"),
         "schedule delete {name} --noinput", admin="schedule/remove/?name={name}"),
-    Operation("list saved schedules", None, (package, "list_schedules"), "schedule list"),
+    Operation("list 50 saved schedules", None, (package, "list_schedules", {"limit": 50}), "schedule list"),
 ]
 # fmt: on
 PAGES = {

@@ -30,13 +30,16 @@ def test_a_page_reads_no_more_beside_many_parked_jobs(queue, crowded, waiting):
         sql("ANALYZE plaxqueue_job")
 
 
-def test_ready_pages_merge_parked_jobs_in_order(queue):
+@pytest.mark.parametrize("tenant", [None, "t"])
+def test_ready_pages_merge_parked_jobs_in_order(queue, tenant):
     options = [{}, {"concurrency_key": "a"}, {"tenant": "t"}, {"concurrency_key": "b", "tenant": "t"}]
-    sent = {queue.send(n, priority=n % 3, **options[n % 4]).id: n % 3 for n in range(24)}
-    pages = [queue.jobs("ready", limit=5)]
+    for n in range(36):
+        queue.send(n, priority=n % 3, **options[n % 4])
+    pages = [queue.jobs("ready", limit=5, tenant=tenant)]
     while pages[-1].next:
-        pages.append(queue.jobs("ready", limit=5, after=pages[-1].next))
-    assert [job.id for page in pages for job in page] == sorted(sent, key=lambda id: -sent[id])
+        pages.append(queue.jobs("ready", limit=5, after=pages[-1].next, tenant=tenant))
+    wanted = [n for n in range(36) if tenant in (None, options[n % 4].get("tenant"))]
+    assert [job.body for page in pages for job in page] == sorted(wanted, key=lambda n: -(n % 3))
 
 
 def test_pages_by_id_cross_long_gaps_of_other_queues_jobs(queue):
@@ -48,3 +51,18 @@ def test_pages_by_id_cross_long_gaps_of_other_queues_jobs(queue):
     while pages[-1].next:
         pages.append(queue.jobs(limit=2, after=pages[-1].next))
     assert [[job.id for job in page] for page in pages] == [sent[n : n + 2] for n in range(0, 9, 2)]
+
+
+@pytest.mark.usefixtures("fresh_table")
+@pytest.mark.parametrize("status", [None, "ready"])
+def test_a_page_of_a_tenant_reads_no_more_as_its_backlog_grows(queue, status):
+    def two_pages():
+        return queue.jobs(status, 3, queue.jobs(status, 3, tenant="big").next, tenant="big")
+
+    backlog = {"tenant": "'big'", "parked": "true", "parked_for": "'tenant'", "priority": "n % 3"}
+    load(FEW, **backlog)
+    few, _ = growth(BUFFERS, two_pages)
+    load(MANY, **backlog)
+    for _ in ("stale statistics", "fresh ones"):
+        assert growth(BUFFERS, two_pages)[0] <= 2 * few + 30
+        sql("ANALYZE plaxqueue_job")

@@ -39,9 +39,23 @@ _NOT_PARKED = [f"{where} AND {_NOT_SKIPPED}" for where in claim_ranges()]
 _READY = [*_NOT_PARKED, _BEHIND_KEYS, _IN_LINE]
 
 
-def _by_priority(*conditions: str) -> Section:
-    sources = [Source(_ONE, where, _REST_OF_RANK_THEN_LATER) for where in conditions]
-    return Section({RANK: "int", **_BY_DUE_TIME}, sources)
+def _lines_of_tenant(queues: str) -> str:
+    of_tenant = f"{IN_QUEUE} AND tenant = %(tenant)s::text AND {_IN_LINE}"
+    return f"""
+        SELECT listed.*, g0 AS is_task, g1 AS priority FROM ({queues}) AS listed,
+            LATERAL {first_of_each(JOBS, of_tenant, ("is_task", "priority"), "run_at")} AS each"""
+
+
+_IN_LISTED_LINE = f"{_IN_LINE} AND is_task = listed.is_task AND priority = listed.priority"
+#: With the line's priority in place of the job's, the planner sees that the rank needs no sorting.
+_JOBS_OF_LINE = f"""(
+    SELECT id, primitive_id, queue, tenant, run_at, listed.priority FROM {JOBS} WHERE {_IN_LISTED_LINE})"""
+
+
+def _by_priority(*parked: Source) -> Section:
+    sources = [*(Source(_ONE, where) for where in _NOT_PARKED), *parked]
+    resuming = [source._replace(resume=_REST_OF_RANK_THEN_LATER) for source in sources]
+    return Section({RANK: "int", **_BY_DUE_TIME}, resuming)
 
 
 def _sorted_by_id(*conditions: str) -> Section:
@@ -50,7 +64,7 @@ def _sorted_by_id(*conditions: str) -> Section:
 
 
 _IN_ONE_QUEUE = {
-    "ready": _by_priority(*_NOT_PARKED, "parked AND id > 0"),  # As plaxqueue_job_parked_order spells it.
+    "ready": _by_priority(Source(_ONE, "parked AND id > 0")),  # As plaxqueue_job_parked_order spells it.
     "leased": _sorted_by_id("status = 'leased'"),
     "done": Section(_BY_FINISH, [Source(_ONE, "status = 'done'")]),
     "dead": Section(_BY_FINISH, [Source(_ONE, "status = 'dead'")]),
@@ -58,13 +72,17 @@ _IN_ONE_QUEUE = {
     None: _sorted_by_id(*_READY, "status = 'leased'", "status = 'done'", "status = 'dead'"),
 }
 #: That index would lead past the jobs of every other tenant.
-_OF_ONE_TENANT = _IN_ONE_QUEUE | {"ready": _by_priority(*_READY)}
+_OF_ONE_TENANT = _IN_ONE_QUEUE | {
+    "ready": _by_priority(
+        Source(_ONE, _BEHIND_KEYS), Source(_lines_of_tenant(_ONE), "true", table=_JOBS_OF_LINE)
+    )
+}
 
 
 def _among_next_rows(after_id: str) -> Section:
     """A queue's jobs among the table's next rows: a hundred for each that the page has room for."""
     rows = f"""(
-        SELECT id, primitive_id, queue FROM {JOBS} WHERE id > {after_id}
+        SELECT id, primitive_id, queue, tenant FROM {JOBS} WHERE id > {after_id}
         ORDER BY id LIMIT (SELECT 100 * %(limit)s::int))"""
     return Section(_BY_ID, [Source(_ONE, "true", table=rows)])
 
@@ -74,7 +92,7 @@ def of_queue(
 ) -> Page[Record]:
     """Ready jobs in the order of delivery, finished ones as they finished, and any others by id."""
     wanted, found = replace(_only(address), tenant=tenant), None
-    if status is None and tenant is None:
+    if status is None:
         # No index has all of a queue's jobs by id. A large queue soon fills a page from the primary key,
         # and a small one is quick to read whole.
         found = page(wanted, [_among_next_rows("0" if after is None else "%(key0)s::bigint")], limit, after)
@@ -105,18 +123,11 @@ def _only(address: Address) -> JobFilter:
 # Many queues, for the admin. Each order is an index's own, so a page costs the same at any table size.
 
 
-_OF_TENANT = f"{IN_QUEUE} AND tenant = %(tenant)s::text AND {_IN_LINE}"
-_LINES_OF_TENANT = f"""
-    SELECT listed.*, g0 AS is_task, g1 AS priority FROM ({QUEUES_WITH["parked"]}) AS listed,
-        LATERAL {first_of_each(JOBS, _OF_TENANT, ("is_task", "priority"), "run_at")} AS each"""
-
-
 def _ready(when: str, of_tenant: bool) -> list[Section]:
     claimable = f"{IN_CLAIM_INDEX} AND {RANK} = listed.rank AND is_task = listed.is_task AND {when}"
     parked = QUEUES_WITH["parked"]
     if of_tenant:
-        line = f"{_IN_LINE} AND is_task = listed.is_task AND priority = listed.priority AND {when}"
-        in_lines, keyed = Source(_LINES_OF_TENANT, line), _BEHIND_KEYS
+        in_lines, keyed = Source(_lines_of_tenant(parked), f"{_IN_LISTED_LINE} AND {when}"), _BEHIND_KEYS
     else:
         in_lines = Source(
             parked, f"parked AND concurrency_key IS NULL AND {when}", null_column="concurrency_key"
