@@ -68,7 +68,7 @@ def run_due_jobs(
     on_error: Callable[[BaseException], None] = lambda error: None,
     ahead: int = 0,
 ) -> Drained:
-    """`on_error` is called with each exception of a job."""
+    """`on_error` is called with each exception of a job. `ahead` is how many quick runs may be prefetched."""
     deadline, counts = time.monotonic() + seconds, Counter[str]()
     for alias, routes in _routes(queues, using).items():
         schedules.sync_schedules(alias, partial=True)
