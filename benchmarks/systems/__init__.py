@@ -28,12 +28,12 @@ EVERYONE = tuple(dict.fromkeys((OURS, *PEERS, *WORKFLOW_PEERS)))
 POLLING_PEERS = ("django-ox", "django-tasks-db")
 
 #: No-op jobs, each kind with one option that some peers have too.
-FEATURES = IN_FLIGHT, RATE, TIMEOUT, ONE_KEY, MANY_KEYS = (
+FEATURES = IN_FLIGHT, RATE, ONE_KEY, MANY_KEYS, TIMEOUT = (
     "max_in_flight=20",
     "a rate that does not bind",
-    "sync timeout",
     "one concurrency key",
     "100 concurrency keys",
+    "sync timeout",
 )
 #: Jobs a second that no system reaches.
 HIGH_RATE = 100_000_000

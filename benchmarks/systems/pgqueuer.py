@@ -14,7 +14,7 @@ from benchmarks.database import PARAMETERS, sql, truncate
 from benchmarks.ledger import mark
 from benchmarks.systems import IN_FLIGHT, ONE_KEY
 
-RATES = {"sync": 22_000, "async": 33_000, "orm": 8000, IN_FLIGHT: 3000, ONE_KEY: 300}
+RATES = {"sync": 22_000, "async": 33_000, "orm": 8000, IN_FLIGHT: 4000, ONE_KEY: 600}
 WORKER = {kind: {"processes": 2, "batch": 500} for kind in RATES} | {"idle": {"processes": 1, "batch": 10}}
 LIMITS = {IN_FLIGHT: 20, ONE_KEY: 1}
 # It settles at once only when a whole batch has run, so a batch must not exceed the limit.

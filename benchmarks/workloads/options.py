@@ -26,7 +26,7 @@ WITH_TASKS = SETTINGS | {"imports": [*SETTINGS["imports"], tasks.__name__]}
 PLAIN = 60_000
 #: How many jobs each has: as many as take the plain drain's time, at about its target.
 OPTIONS = {
-    RATE: 15_000,
+    RATE: 30_000,
     TIMEOUT: 25_000,
     IN_FLIGHT: 9000,
     "atomic": 6000,
