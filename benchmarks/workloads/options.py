@@ -17,7 +17,7 @@ from benchmarks.database import sql
 from benchmarks.measure import RUNS, SCALE, Worker, load, scaled, system
 from benchmarks.processes import wait_for
 from benchmarks.site import task_shapes as tasks
-from benchmarks.site.shapes import TENANTS
+from benchmarks.site.shapes import TENANTS, Shape
 from benchmarks.site.tasks import nothing
 from benchmarks.systems import IN_FLIGHT, ONE_KEY, RATE, TIMEOUT
 
@@ -121,13 +121,13 @@ def _fill(shape, count):
 
 
 def _rate_beside(worker, shape, count):
-    """Counted while both queues have jobs, for half a second at most."""
+    """Counted from the first start while both queues have jobs, for half a second at most."""
     plain, seconds = scaled(20_000), 0.5 * min(SCALE, 1)
     system.clear()
     ledger.reset(count + plain)
     with worker.frozen():
         _fill(shape, count)
-        system.insert(plain, queue="'bystander'", body=f"json_build_object('n', n + {count})")
+        Shape(queue="bystander").send(ledger.bodies(plain, start=count))
         sql("ANALYZE plaxqueue_job")
     theirs, ours = ledger.started[:count], ledger.started[count : count + plain]
     wait_for(lambda: worker.check() or (any(theirs[:100]) and any(ours[:100])), "both queues to start")
