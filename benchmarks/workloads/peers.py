@@ -21,8 +21,8 @@ def _drain(workers, kind, seconds=2):
     system.clear()
     truncate("bench_row")
     rate = worker.drain(count, lambda: load(kind, count))
-    if kind == "orm" and (rows := sql("SELECT count(DISTINCT n) FROM bench_row")) != count:
-        raise RuntimeError(f"{count} jobs inserted {rows} rows.")
+    if kind == "orm":  # huey records no outcome, so its last jobs may still be running.
+        wait_for(lambda: sql("SELECT count(DISTINCT n) FROM bench_row") == count, "each job's row", 5)
     return rate, count
 
 
