@@ -42,7 +42,9 @@ class Faults:
         self._freeze("atomic")
 
     def freeze_a_job_that_acks_itself(self):
-        self._freeze("manual")
+        n, find = self._freeze("manual"), self.fleet.journal.find
+        # Or the next fault could end the stale run before it has tried its ack.
+        wait_until(lambda: len(find("acked", n=n) + find("refused", n=n)) >= 2, 60)
 
     def terminate_connections(self):
         connection.close()
@@ -145,6 +147,7 @@ class Faults:
         finally:
             worker.signal_group(signal.SIGCONT)
             journal.open(gate)
+        return n
 
     def _start(self):
         return self.fleet.start(
