@@ -188,4 +188,4 @@ def lease_is_live(job: ReceivedJob, *, renew: bool) -> bool:
     lease = job.id, job._row[TOKEN]
     if renew:
         return leases.heartbeat(job._address, *lease, None)
-    return leases.standing(job._address, [Outcome(*lease)])[lease] == "live"
+    return leases.states(job._address, [Outcome(*lease)])[lease] == "live"

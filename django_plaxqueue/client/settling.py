@@ -135,7 +135,7 @@ class Settling(QueueBase):
             )
         if self.locator.change(self.name, lambda address: change(address, *claim)):
             return
-        if leases.standing(self.locator.last_known(self.name), [Outcome(*claim)])[claim] == "expired":
+        if leases.states(self.locator.last_known(self.name), [Outcome(*claim)])[claim] == "expired":
             raise LeaseExpired(f"The lease on job {claim[0]} ran out. Use a longer lease, or heartbeat().")
         raise ReceiptMismatch(
             f"This is not the live receipt of job {claim[0]} in queue {self.name}. "

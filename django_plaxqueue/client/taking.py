@@ -21,7 +21,7 @@ from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.store.db.database import is_conflict, transaction
 from django_plaxqueue.store.jobs.claim_request import Request
 from django_plaxqueue.store.jobs.leases import UNSEEN_LEASE
-from django_plaxqueue.store.jobs.settle import KEEP_PLACE
+from django_plaxqueue.store.jobs.settle import KEEP_RUN_AT
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import scalars
 from django_plaxqueue.values.durations import Duration
@@ -124,7 +124,7 @@ def _call_and_settle(using: str, jobs: Jobs, fn: Callable[[Jobs], Any]) -> tuple
                 result = awaited(result)
             connections[using].check_constraints()
     except Exception as error:
-        settle_all(jobs, "retry", delay=KEEP_PLACE, **describe(error))
+        settle_all(jobs, "retry", delay=KEEP_RUN_AT, **describe(error))
         return [], error
     settle_all(jobs, "ack")
     return [result], None

@@ -50,7 +50,7 @@ def run_atomically(run: Run, call: Callable[[], Any], progress: ProgressWriter) 
                 raise ReceiptMismatch("The job was cancelled or lost its lease.")
     except BaseException as error:
         _after_rollback(run)
-        if refused and "live" in leases.standing(address, refused).values():
+        if refused and "live" in leases.states(address, refused).values():
             raise ReceiptMismatch(
                 "An atomic handler must settle its job through the job's own methods, such as job.ack()."
             ) from None

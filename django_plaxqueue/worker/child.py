@@ -59,7 +59,7 @@ class Child:
         self._supervisor, self._options, self._shared, self._wakeup = supervisor, options, shared, wakeup
         routes = options.routes()
         self._executor = Executor(routes.tasks)
-        self._fetcher = Fetcher([routes], name, shared, ahead=True)
+        self._fetcher = Fetcher([routes], name, shared, in_worker=True)
         self._completer = Completer(
             shared, self._executor.progress, self._fetcher.stored, wait_for_locks=False
         )

@@ -111,8 +111,8 @@ class Completer:
 
     def _locked(self, route: Route, refused: list[Attempt]) -> list[Attempt]:
         """A live lease is refused only while its row or its primitive is locked, so it is tried again."""
-        standing = leases.standing(route.address, [attempt.outcome for attempt in refused])
-        return [attempt for attempt in refused if standing[attempt.id, attempt.token] == "live"]
+        states = leases.states(route.address, [attempt.outcome for attempt in refused])
+        return [attempt for attempt in refused if states[attempt.id, attempt.token] == "live"]
 
     def _report(self, action: Action | None, stored: list[Attempt], lost: list[Attempt]) -> None:
         for attempt in lost:

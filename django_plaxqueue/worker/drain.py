@@ -12,7 +12,7 @@ from django_plaxqueue.client import schedules
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.client.receiving import require_no_transaction
 from django_plaxqueue.client.twins import twin
-from django_plaxqueue.store import callbacks
+from django_plaxqueue.store import site_code
 from django_plaxqueue.store.db.database import in_test, write_alias
 from django_plaxqueue.store.jobs.leases import UNSEEN_LEASE
 from django_plaxqueue.values import durations, job_options, scalars
@@ -104,7 +104,7 @@ def _drain(
     routes: list[Routes], deadline: float, on_error: Callable[[BaseException], None], ahead: int
 ) -> Counter[str]:
     using, name, shared = routes[0].using, worker_name(), SharedAttempts.private(scalars.MAX_BATCH)
-    callbacks.runner.set(reporting.call_safely)
+    site_code.runner.set(reporting.call_safely)
 
     def failed(error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt):
@@ -113,7 +113,7 @@ def _drain(
 
     executor = Executor(routes[0].tasks, failed)
     # No other connection can see a test's jobs, so none could renew them.
-    fetcher = Fetcher(routes, name, shared, ahead=False, lease=UNSEEN_LEASE if in_test(using) else None)
+    fetcher = Fetcher(routes, name, shared, in_worker=False, lease=UNSEEN_LEASE if in_test(using) else None)
     completer = Completer(shared, executor.progress, fetcher.stored, wait_for_locks=True)
     inline, renewal = Inline(executor, completer, name), Renewal(using, shared)
     follow_ups, ran_since_poll = [FollowUps(each) for each in routes], False

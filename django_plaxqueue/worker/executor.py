@@ -129,7 +129,7 @@ class Executor:
         except BaseException as error:
             if on_stop and (run[0].revoked or run[0].has_timed_out(monotonic())):
                 await on_stop(jobs[0])
-            if jobs[0].workflow and jobs[0].workflow.places:
+            if jobs[0].workflow and jobs[0].workflow.loop_keys:
                 with suppress(asyncio.CancelledError, TimeoutError):
                     await sync_to_async(jobs[0].workflow.failed)()
             self._fail(run, error, started)

@@ -10,7 +10,7 @@ from django.db import connections
 
 from django_plaxqueue.client.settling import describe
 from django_plaxqueue.store.jobs.claimed import AT, Row
-from django_plaxqueue.store.jobs.settle import KEEP_PLACE, Action, Outcome
+from django_plaxqueue.store.jobs.settle import KEEP_RUN_AT, Action, Outcome
 from django_plaxqueue.values import durations
 from django_plaxqueue.values.records import WORKER_DIED
 from django_plaxqueue.values.scalars import MAX_ERROR
@@ -75,7 +75,7 @@ def is_suspension(error: BaseException) -> bool:
 def crash(row: Row, exit_code: int | None, *, alone: bool) -> tuple[Action, Outcome]:
     """For a job whose process died. It is charged only if it ran alone, and next runs in its own process."""
     error = f"{WORKER_DIED}: its process ended with exit code {exit_code}"
-    outcome = Outcome(row[AT["id"]], row[AT["token"]], delay=KEEP_PLACE, error=error, error_type=WORKER_DIED)
+    outcome = Outcome(row[AT["id"]], row[AT["token"]], delay=KEEP_RUN_AT, error=error, error_type=WORKER_DIED)
     return "lose" if alone else "interrupt", outcome
 
 

@@ -48,15 +48,15 @@ class Fetcher:
         worker: str,
         shared: SharedAttempts,
         *,
-        ahead: bool,
+        in_worker: bool,
         lease: float | None = None,
     ) -> None:
-        """With `ahead` a claim goes on from the last one, and waits for no other claimer.
+        """With `in_worker`, unlike in drain(), a claim goes on from the last and waits little for locks.
 
         `lease` overrides those of the routes.
         """
         self._routes, self._worker, self._shared = routes, worker, shared
-        self._ahead, self._lease = ahead, lease
+        self._in_worker, self._lease = in_worker, lease
         #: In the order of their turns.
         self.backlogs: dict[Route, Backlog] = {}
         #: From other threads: payloads of notifications, and the routes of outcomes that were stored.
@@ -107,7 +107,7 @@ class Fetcher:
         if now < self._paused_until.get(route, 0) or (backlog.at_risk and not at_risk):
             backlog.not_before = max(self._paused_until.get(route, 0), now + QUICK)
             return []
-        priority, after = backlog.position(now) if self._ahead else (None, None)
+        priority, after = backlog.position(now) if self._in_worker else (None, None)
         request = Request(
             count,
             self._lease or route.lease,
@@ -115,13 +115,13 @@ class Fetcher:
             worker=self._worker,
             free=free * batch,
             soon=backlog.soon(free) * batch,
-            start_within=START_WITHIN if prefetch or self._ahead else None,
+            start_within=START_WITHIN if prefetch or self._in_worker else None,
             at_risk=at_risk * batch,
             priority=priority,
             after=after,
             limited=backlog.limited,
             freed_keys=backlog.freed_keys,
-            lock_wait=0.02 if self._ahead else 1.0,
+            lock_wait=0.02 if self._in_worker else 1.0,
             admit_rounds=1,
         )
         return self._claim(backlog, request)
@@ -216,7 +216,7 @@ class Fetcher:
 
     def _poll(self) -> None:
         started = monotonic()
-        found = due.lanes(self._routes[0].using, POLL)
+        found = due.next_work(self._routes[0].using, POLL)
         self.polled_from, now = started, monotonic()
         wait = POLL if started >= self._poll_again_at else notify.QUIET
         for each in found:

@@ -22,7 +22,7 @@ class Workflow(Protocol):
     #: The run has ended at a wait, or has lost its lease.
     ended: bool
     #: How far its loops have got, where that is not stored yet.
-    places: dict[str, str]
+    loop_keys: dict[str, str]
 
     def failed(self) -> None: ...
 

@@ -28,11 +28,11 @@ def upkeep(using: str) -> Iterator[None]:
     rollups.roll_up(using)
     yield
     yield from retention.expire(using, conf.settings().retention)
-    lanes = due.lanes(using)
-    yield from retention.remove_orphans(using, lanes)
+    work = due.next_work(using)
+    yield from retention.remove_orphans(using, work)
     # Claims wake workflows. Where nobody claims, waking them here lets `health` report them as due.
-    unclaimed = (lane for lane in lanes if lane.tasks is None and lane.wait < -UPKEEP_EVERY and lane.group)
-    for address in {Address(using, lane.primitive_id, lane.queue) for lane in unclaimed}:
+    unclaimed = (each for each in work if each.tasks is None and each.wait < -UPKEEP_EVERY and each.group)
+    for address in {Address(using, each.primitive_id, each.queue) for each in unclaimed}:
         while waking.wake(address):
             yield
     yield from tenant_usage.forget(using)

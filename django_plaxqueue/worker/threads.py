@@ -8,7 +8,7 @@ from contextvars import copy_context
 from functools import wraps
 from typing import ParamSpec
 
-from django_plaxqueue.store import callbacks
+from django_plaxqueue.store import site_code
 from django_plaxqueue.worker import reporting
 
 P = ParamSpec("P")
@@ -33,7 +33,7 @@ def vital(function: Callable[P, None]) -> Callable[P, None]:
 def start_thread(name: str, function: Callable[[], None]) -> threading.Thread:
     """Run a vital function. The signals that its statements set off are sent from another thread."""
     context = copy_context()
-    context.run(callbacks.runner.set, reporting.receivers.submit)
+    context.run(site_code.runner.set, reporting.receivers.submit)
     thread = threading.Thread(
         target=context.run, args=(vital(function),), name=f"plaxqueue-{name}", daemon=True
     )

@@ -65,7 +65,7 @@ class Context:
         #: The run is over, although its function may have caught that and gone on.
         self.ended = False
         #: For each each() loop by name, the key of the last row that it finished, until that is stored.
-        self.places: dict[str, str] = {}
+        self.loop_keys: dict[str, str] = {}
         self.overlap = Overlap()
         self._stored: dict[str, Stored] | None = None
         self._used: set[str] = set()
@@ -113,23 +113,23 @@ class Context:
         """As save(), on this thread's connection, and so in its transaction."""
         self._require(steps.save(self.address, [step], patient=True, pinned=pinned) == [Saved.YES])
 
-    def save_places(self) -> None:
-        for name in list(self.places):
-            self.save(self.to_save(name, "each", self.places.pop(name), finished=False))
+    def save_loop_keys(self) -> None:
+        for name in list(self.loop_keys):
+            self.save(self.to_save(name, "each", self.loop_keys.pop(name), finished=False))
 
     def failed(self) -> None:
         """The function has raised. Let its next run go on from the very row at which it did."""
         with suppress(Exception, Suspended):
-            self.save_places()
+            self.save_loop_keys()
 
     def wait(self, wait: Wait) -> NoReturn:
-        self.save_places()
+        self.save_loop_keys()
         self.job._settle(lambda queue: self._begin_wait(wait))
         self.end()
 
     def wait_after(self, prepare: Callable[[], Wait | None]) -> None:
         """Call `prepare`. If it returns a wait, begin that in the same transaction, and end the run."""
-        self.save_places()
+        self.save_loop_keys()
         settled = self.attempt.settled
         try:
             with transaction(self.address.using):
@@ -143,7 +143,7 @@ class Context:
 
     def hand_back(self, delay: str = "0s") -> NoReturn:
         """End the run with no attempt charged, for any worker to go on with."""
-        self.save_places()
+        self.save_loop_keys()
         with suppress(ReceiptMismatch):
             self.job.snooze(delay)
         self.end()

@@ -79,7 +79,7 @@ class _Cursor:
         if self._context is None:
             return False
         if key is not None:
-            self._context.places[self._name] = _encode(key)
+            self._context.loop_keys[self._name] = _encode(key)
         return self._context.job.stopping or monotonic() > self._saved_at + SECONDS
 
     def save(self) -> None:
@@ -89,7 +89,7 @@ class _Cursor:
             context.refuse_transaction(self._name, "each")
             if context.job.stopping:
                 context.hand_back()
-            context.save_places()
+            context.save_loop_keys()
             self._saved_at = monotonic()
 
     def _read(self, keys: list[Any]) -> list[tuple[Any, Any]]:

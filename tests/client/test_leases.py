@@ -8,10 +8,12 @@ from django_plaxqueue import Message, audit_entries, get_primitive
 from django_plaxqueue.errors import ReceiptMismatch
 from django_plaxqueue.models import KeyCheck, RevokedLease, Sample
 from django_plaxqueue.signals import claim_attempted
-from django_plaxqueue.store import callbacks
+from django_plaxqueue.store import site_code
 from django_plaxqueue.store.jobs import leases
-from django_plaxqueue.store.jobs.claim import AT, Blocker, Request, claim
-from django_plaxqueue.store.jobs.settle import KEEP_PLACE, Outcome, settle
+from django_plaxqueue.store.jobs.claim import claim
+from django_plaxqueue.store.jobs.claim_request import Blocker, Request
+from django_plaxqueue.store.jobs.claimed import AT
+from django_plaxqueue.store.jobs.settle import KEEP_RUN_AT, Outcome, settle
 from django_plaxqueue.values.records import WORKER_DIED
 from tests.client.helpers import bodies, connected, fill, ids, leased, pass_time, sql
 
@@ -137,7 +139,7 @@ def test_lease_is_lost_although_a_later_attempt_is_done(queue, how):
 def test_interrupt_gives_the_attempt_back_and_keeps_the_error(queue, error_type, outcome):
     first, _ = fill(queue, 2, max_attempts=1)
     failure = {"error": "why", "error_type": error_type}
-    settle(queue._address(), "interrupt", [Outcome(*run_one(queue), delay=KEEP_PLACE, **failure)])
+    settle(queue._address(), "interrupt", [Outcome(*run_one(queue), delay=KEEP_RUN_AT, **failure)])
     job = queue.get(first)
     assert (job.status, job.attempts, job.last_error, job.error_type) == ("ready", 0, "why", error_type)
     assert [(each["attempt"], each["charged"]) for each in job.errors] == [(1, False)]
@@ -180,7 +182,7 @@ def test_one_round_reclaims_one_batch(queue):
 
 def test_site_code_goes_through_the_runner(queue, deaths, caplog, django_assert_num_queries):
     later, claims, error = [], [], ValueError("no")
-    token = callbacks.runner.set(later.append)
+    token = site_code.runner.set(later.append)
     try:
         with connected(claim_attempted, lambda count, **kwargs: claims.append(count)):
             job = leased(queue)
@@ -190,7 +192,7 @@ def test_site_code_goes_through_the_runner(queue, deaths, caplog, django_assert_
                 for function in later:
                     function()
     finally:
-        callbacks.runner.reset(token)
+        site_code.runner.reset(token)
     assert (claims, ids(deaths)) == ([1], [job.id])
     assert [(each.levelno, each.exc_info[1]) for each in caplog.records] == [(logging.ERROR, error)]
 

@@ -123,7 +123,7 @@ def test_a_role_with_grants_on_tables_only_can_do_everything(db):
     primitive.snapshot("now")
     assert primitive.restore("now") == 7
     assert len(primitive.fork("copy").queue("q").take(10)) == 6
-    assert due.lanes("default")
+    assert due.next_work("default")
     rollups.roll_up("default")
     time_travel.advance("default", 10)
     list(retention.expire("default", dict.fromkeys(("done", "dead", "archive", "audit"), 1)))

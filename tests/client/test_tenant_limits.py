@@ -9,7 +9,9 @@ from django.db import OperationalError, transaction
 from django_plaxqueue import conf
 from django_plaxqueue.models import AuditEntry, TenantRate
 from django_plaxqueue.store.jobs import due, tenant_usage
-from django_plaxqueue.store.jobs.claim import AT, Blocker, Request, claim
+from django_plaxqueue.store.jobs.claim import claim
+from django_plaxqueue.store.jobs.claim_request import Blocker, Request
+from django_plaxqueue.store.jobs.claimed import AT
 from django_plaxqueue.testing import advance
 from tests.client.helpers import fill, in_loop, sql
 
@@ -84,7 +86,7 @@ def test_a_rate_counts_each_delivery_of_each_tenant(queue):
         for job in queue.receive(2):
             job.retry(delay=0)
     assert queue.receive() == []
-    assert [lane.wait > 25 for lane in due.lanes("default")] == [True]
+    assert [each.wait > 25 for each in due.next_work("default")] == [True]
     advance("58s")
     assert queue.take() == []
     advance("2s")

@@ -4,7 +4,9 @@ import pytest
 
 from django_plaxqueue import Message
 from django_plaxqueue.store.jobs import due
-from django_plaxqueue.store.jobs.claim import AT, Request, claim
+from django_plaxqueue.store.jobs.claim import claim
+from django_plaxqueue.store.jobs.claim_request import Request
+from django_plaxqueue.store.jobs.claimed import AT
 from tests.client.helpers import fill, sql, statements
 from tests.client.test_speed import fresh_table, growth, load  # noqa: F401
 
@@ -46,7 +48,7 @@ def test_a_claim_reads_no_more_among_many_tenants_and_a_long_backlog(queue, stat
             queue.send("quiet", tenant=f"{name}-quiet")
             buffers, jobs = growth(BUFFERS, lambda: queue.receive(10))
             assert len(jobs) == 10
-            return buffers + growth(BUFFERS, lambda: due.lanes("default"))[0]
+            return buffers + growth(BUFFERS, lambda: due.next_work("default"))[0]
 
     few = cost(500, "few")
     assert cost(10_000, "many") < 1.5 * few
@@ -78,7 +80,7 @@ def test_idle_tenants_cost_other_jobs_nothing(queue):
         fill(queue, 10)
         assert len(queue.receive(10)) == 10
     assert len(seen) == 2
-    assert due.lanes("default", 1) == []
+    assert due.next_work("default", 1) == []
 
 
 def test_a_send_is_one_statement(live):

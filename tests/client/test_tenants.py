@@ -9,7 +9,9 @@ from django_plaxqueue import Message, create_primitive, get_queue
 from django_plaxqueue.errors import InvalidArgument
 from django_plaxqueue.models import Job, Turn
 from django_plaxqueue.store.jobs import admission, due
-from django_plaxqueue.store.jobs.claim import AT, Blocker, Request, claim
+from django_plaxqueue.store.jobs.claim import claim
+from django_plaxqueue.store.jobs.claim_request import Blocker, Request
+from django_plaxqueue.store.jobs.claimed import AT
 from tests.client.helpers import bodies, fill, ids, pass_time, sql
 
 
@@ -115,8 +117,8 @@ def test_a_job_that_runs_out_of_attempts_leaves_its_line_and_a_requeue_puts_it_b
 def test_a_delayed_job_holds_up_nothing_and_wakes_a_worker_on_time(queue):
     queue.send("later", tenant="a", delay="1h")
     assert round(claim(queue._address(), Request(1, 30)).next_turn, -2) == 3600
-    [lane] = due.lanes("default")
-    assert (lane.tasks, round(lane.wait, -2)) == (False, 3600)
+    [each] = due.next_work("default")
+    assert (each.tasks, round(each.wait, -2)) == (False, 3600)
     queue.send("now", tenant="a")
     assert bodies(queue.take(5)) == ["now"]
     assert queue.take() == []
@@ -162,7 +164,7 @@ def test_cancelled_and_discarded_jobs_leave_no_turn_behind(queue):
     queue.cancel(first)
     queue.discard(second)
     assert queue.take() == []
-    assert due.lanes("default") == []
+    assert due.next_work("default") == []
 
 
 def test_tasks_and_plain_jobs_have_turns_of_their_own(queue):

@@ -6,7 +6,8 @@ from django.contrib.auth.models import Group
 from django_plaxqueue import drain, get_queue
 from django_plaxqueue.backend.framework import signals
 from django_plaxqueue.errors import LeaseExpired
-from django_plaxqueue.store.jobs.claim import Request, claim
+from django_plaxqueue.store.jobs.claim import claim
+from django_plaxqueue.store.jobs.claim_request import Request
 from django_plaxqueue.testing import advance
 from tests.tasks import declared
 from tests.tasks.declared import aecho, afail, calls, echo, fail, flaky, run

@@ -12,7 +12,7 @@ from tests.client.helpers import Session
 
 
 def test_a_stalled_poll_does_not_put_off_the_next_but_slow_ones_do(db, monkeypatch):
-    loop = fetcher.Fetcher([Routes("default", None)], "worker", SharedAttempts.private(1), ahead=True)
+    loop = fetcher.Fetcher([Routes("default", None)], "worker", SharedAttempts.private(1), in_worker=True)
 
     def pause_after_a_poll(started, ended):
         monkeypatch.setattr(fetcher, "monotonic", iter([started, started, ended]).__next__)

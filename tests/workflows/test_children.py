@@ -12,7 +12,9 @@ from django_plaxqueue import create_primitive, drain, get_queue, job_options, wo
 from django_plaxqueue.backend.framework import Task
 from django_plaxqueue.errors import AlreadyExists, InvalidArgument
 from django_plaxqueue.models import Job, Step
-from django_plaxqueue.store.jobs.claim import AT, Request, claim
+from django_plaxqueue.store.jobs.claim import claim
+from django_plaxqueue.store.jobs.claim_request import Request
+from django_plaxqueue.store.jobs.claimed import AT
 from django_plaxqueue.store.jobs.settle import Outcome, settle
 from django_plaxqueue.store.workflows.children import PAGE
 from django_plaxqueue.testing import advance, run_due

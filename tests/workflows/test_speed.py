@@ -6,7 +6,9 @@ import pytest
 
 from django_plaxqueue import workflow
 from django_plaxqueue.store.jobs import due
-from django_plaxqueue.store.jobs.claim import AT, Request, claim
+from django_plaxqueue.store.jobs.claim import claim
+from django_plaxqueue.store.jobs.claim_request import Request
+from django_plaxqueue.store.jobs.claimed import AT
 from django_plaxqueue.store.jobs.settle import Outcome, settle
 from django_plaxqueue.store.queries.filters import NEVER
 from django_plaxqueue.testing import run_due
@@ -89,8 +91,8 @@ def test_waiting_workflows_cost_a_claim_and_a_poll_nothing():
         sql("""INSERT INTO plaxqueue_wait_check (primitive_id, queue, job_id, due_at)
             SELECT primitive_id, queue, id, now() + interval '1 day' FROM plaxqueue_job""")
         queue.send(1)
-        used, (jobs, lanes) = growth(BUFFERS, lambda: (queue.take(), due.lanes("default", 1)))
-        assert (len(jobs), lanes) == (1, [])
+        used, (jobs, work) = growth(BUFFERS, lambda: (queue.take(), due.next_work("default", 1)))
+        assert (len(jobs), work) == (1, [])
         return used
 
     assert buffers(1000) * 1.5 > buffers(30_000)

@@ -165,7 +165,7 @@ def checked_options(options: Options) -> Options:
         with middleware.untraced():
             migrated.require(options.using)
             options = with_primitive(options, routes)
-            due.lanes(options.using, 0)
+            due.next_work(options.using, 0)
     except (OperationalError, InternalError) as error:
         if options.burst:
             raise CommandError(f"The database cannot be used: {error}") from None

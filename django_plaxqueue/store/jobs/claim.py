@@ -3,18 +3,14 @@
 from functools import partial
 
 from django_plaxqueue.signals import claim_attempted
-from django_plaxqueue.store.callbacks import run_site_code
 from django_plaxqueue.store.db.database import in_transaction, models, transaction
 from django_plaxqueue.store.jobs import admission, claim_statement, expiry, limits, waking
 from django_plaxqueue.store.jobs.allowance import Allowance
-from django_plaxqueue.store.jobs.claim_request import Blocker as Blocker
-from django_plaxqueue.store.jobs.claim_request import Claim as Claim
-from django_plaxqueue.store.jobs.claim_request import Request as Request
-from django_plaxqueue.store.jobs.claimed import AT as AT
-from django_plaxqueue.store.jobs.claimed import Row as Row
-from django_plaxqueue.store.jobs.claimed import held_by as held_by
+from django_plaxqueue.store.jobs.claim_request import Blocker, Claim, Request
+from django_plaxqueue.store.jobs.claimed import AT, Row
 from django_plaxqueue.store.jobs.settle import reclaim
 from django_plaxqueue.store.jobs.tenant_claim import claim_in_turns
+from django_plaxqueue.store.site_code import run_site_code
 from django_plaxqueue.store.statements import Address
 
 #: The checks of claim_statement that call for some work, after which the claim is made again.

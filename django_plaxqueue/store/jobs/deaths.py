@@ -8,9 +8,9 @@ from django.db import DatabaseError, connections
 from django.db.transaction import on_commit
 
 from django_plaxqueue.signals import job_dead
-from django_plaxqueue.store.callbacks import run_site_code
 from django_plaxqueue.store.db.database import in_transaction, models
 from django_plaxqueue.store.jobs.read import records
+from django_plaxqueue.store.site_code import run_site_code
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values.records import Record, label
 

@@ -16,7 +16,7 @@ NOT_NEEDED = """(gather_id IS NULL OR (
     WHERE parent.id = (SELECT job_id FROM plaxqueue_step WHERE gather_id = plaxqueue_job.gather_id)
 ) IS NOT TRUE)"""
 
-#: For a requeue: a workflow that was done loses its steps, and with them its children, and starts afresh.
+#: For a requeue: a workflow that was done starts afresh. Its steps go, and so its link to its children.
 START_AFRESH = """afresh AS (
     DELETE FROM plaxqueue_step WHERE job_id = ANY(ARRAY(
         SELECT id FROM picked WHERE status = 'done' AND (id IN (SELECT id FROM changed)) IS TRUE

@@ -15,13 +15,13 @@ _LEASED = first_of_each("plaxqueue_job", "status = 'leased'", _QUEUE, "lease_unt
 _KEYS = first_of_each("plaxqueue_key_check", "true", _QUEUE, "due_at")
 _WAITS = first_of_each("plaxqueue_wait_check", "true", _QUEUE, "due_at")
 _TURNS = first_of_each("plaxqueue_turn", "true", (*_QUEUE, "is_task", "priority"), "due_at")
-_DEFAULT = f"CASE WHEN lane.primitive_id = '{DEFAULT_PRIMITIVE}' THEN '{DEFAULT_NAME}' END"
+_DEFAULT = f"CASE WHEN found.primitive_id = '{DEFAULT_PRIMITIVE}' THEN '{DEFAULT_NAME}' END"
 
-LANES = f"""
+NEXT_WORK = f"""
     -- This fails on a server that has become read-only, which makes an idle worker reconnect.
     WITH writable AS (DELETE FROM plaxqueue_sample WHERE false)
-    SELECT lane.primitive_id, coalesce(p."group", {_DEFAULT}), coalesce(p.name, {_DEFAULT}),
-        lane.queue, is_task,
+    SELECT found.primitive_id, coalesce(p."group", {_DEFAULT}), coalesce(p.name, {_DEFAULT}),
+        found.queue, is_task,
         date_part('epoch', greatest(first, CASE WHEN held THEN held_until END) - {NOW}),
         (paused OR held AND held_until IS NULL) IS TRUE
     FROM (
@@ -30,9 +30,9 @@ LANES = f"""
         UNION ALL SELECT g0, g1, NULL, first FROM {_LEASED} AS leased
         UNION ALL SELECT g0, g1, NULL, first FROM {_KEYS} AS keys
         UNION ALL SELECT g0, g1, NULL, first FROM {_WAITS} AS waits
-    ) AS lane (primitive_id, queue, is_task, first)
-    LEFT JOIN plaxqueue_primitive AS p ON p.id = lane.primitive_id
-    LEFT JOIN plaxqueue_queue_state AS s ON (s.primitive_id, s.queue) = (lane.primitive_id, lane.queue)
+    ) AS found (primitive_id, queue, is_task, first)
+    LEFT JOIN plaxqueue_primitive AS p ON p.id = found.primitive_id
+    LEFT JOIN plaxqueue_queue_state AS s ON (s.primitive_id, s.queue) = (found.primitive_id, found.queue)
     WHERE %(within)s::float8 IS NULL OR first <= {NOW} + %(within)s * interval '1 second'"""
 
 
@@ -50,6 +50,6 @@ class Due(NamedTuple):
     stopped: bool
 
 
-def lanes(using: str, within: float | None = None) -> list[Due]:
+def next_work(using: str, within: float | None = None) -> list[Due]:
     """The earliest work of each queue, where it comes within so many seconds."""
-    return [Due(*row) for row in execute(using, LANES, {"within": within})]
+    return [Due(*row) for row in execute(using, NEXT_WORK, {"within": within})]

@@ -42,7 +42,7 @@ PIN = f"""
     AND ((id, token) IN (SELECT * FROM {_CLAIMS}) AND lease_until > {NOW}) IS TRUE AND {SHARE_LOCK}
     RETURNING id"""
 
-STANDING = f"""
+STATES = f"""
     SELECT given.id, given.token, (
         SELECT CASE WHEN {matches_in_sql("token")} AND lease_until > {NOW} THEN 'live'
             WHEN EXISTS (SELECT FROM unnest(token || lapsed) AS old WHERE {matches_in_sql("old")})
@@ -137,12 +137,12 @@ def avoid_scans(using: str) -> None:
     execute(using, "SET LOCAL enable_seqscan = off", replan=False)
 
 
-def standing(
+def states(
     address: Address, claims: Sequence[Outcome]
 ) -> Mapping[tuple[int, str], Literal["live", "expired"] | None]:
     """For each id and token: live, expired, or None for one that is used or was never valid."""
     params = _params(address, claims)
-    return {(id, token): state for id, token, state in execute(address.using, STANDING, params)}
+    return {(id, token): state for id, token, state in execute(address.using, STATES, params)}
 
 
 def _params(address: Address, claims: Sequence[Outcome], **more: object) -> dict[str, object]:

@@ -53,9 +53,9 @@ def _expire_jobs(using: str, status: str, age: float) -> Iterator[None]:
         yield
 
 
-def remove_orphans(using: str, lanes: Iterable[Due]) -> Iterator[None]:
+def remove_orphans(using: str, work: Iterable[Due]) -> Iterator[None]:
     """Remove the jobs whose send committed after their primitive was deleted."""
-    for address in {Address(using, lane.primitive_id, lane.queue) for lane in lanes if not lane.group}:
+    for address in {Address(using, each.primitive_id, each.queue) for each in work if not each.group}:
         for part in read.by_index(read.in_queue(address), "ready"):
             ids = compiled(part.values("id")[:BATCH])
             change = f"DELETE FROM plaxqueue_job AS job WHERE id = ANY(ARRAY({ids}))"

@@ -66,7 +66,7 @@ class Outcome:
 #: The fields of an Outcome that an action may read, beside its id, token and seconds.
 FIELDS = {"result": "json", "delay": "float8", "error": "text", "error_type": "text"}
 #: A delay that leaves `run_at` as it is, so the job keeps its position in the queue.
-KEEP_PLACE = -1.0
+KEEP_RUN_AT = -1.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,7 +35,7 @@ def _watch(run, connection, sql, *args):
         (journal.folder / "break").unlink()
         raise RuntimeError("A fault in the worker's own code")
     result = run(connection, sql, *args)
-    poll = sql == due.LANES
+    poll = sql == due.NEXT_WORK
     if NOTE_STATEMENTS:
         journal.note("statement", thread=thread, poll=poll)
     if poll and thread == "plaxqueue-fetcher" and not _polled:
