@@ -185,8 +185,8 @@ def test_an_open_take_of_a_limited_tenant_holds_up_no_tenant_without_limits(live
     other.commit()
 
 
-def prefetch(queue, count, free):
-    found = claim(queue._address(), Request(count, 30, free=free, start_within=0.5))
+def prefetch(queue, count, free, start_within=0.5):
+    found = claim(queue._address(), Request(count, 30, free=free, start_within=start_within))
     return "".join(row[AT["tenant"]] for row in found.rows), found.blocker
 
 
@@ -200,7 +200,8 @@ def test_a_tenant_near_its_rate_is_not_prefetched_and_keeps_its_turn(queue):
 def test_prefetched_jobs_count_against_a_rate_from_their_latest_start(queue):
     queue.configure(tenant="a", rate="50/1m")
     fill(queue, 200, tenant="a")
-    assert prefetch(queue, 10, free=2) == ("a" * 10, None)
+    # Deliveries less than a hundredth of the window apart may be stored as one, at the later time.
+    assert prefetch(queue, 10, free=2, start_within=20) == ("a" * 10, None)
     advance("60s")
     assert len(queue.take(99)) == 42
 
