@@ -14,7 +14,6 @@ from django_plaxqueue.worker import handlers
 F = TypeVar("F")
 #: The positional and the keyword arguments of one call.
 Arguments: TypeAlias = tuple[Sequence[Any], Mapping[str, Any]]
-Call = Arguments
 
 MAX_RETRIES = 100_000
 HANDLER_OPTIONS = ("lease", "timeout", "backoff", "atomic")

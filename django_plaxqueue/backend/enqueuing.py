@@ -29,8 +29,9 @@ from django_plaxqueue.client import sending
 from django_plaxqueue.client.queue import Queue
 from django_plaxqueue.errors import AlreadyExists, InvalidArgument, NotFound, PlaxQueueError
 from django_plaxqueue.store.jobs import read
-from django_plaxqueue.store.jobs.insert import Row, Sent
-from django_plaxqueue.task_tools import Call, TaskOptions
+from django_plaxqueue.store.jobs.insert import Sent
+from django_plaxqueue.store.jobs.new_jobs import Row
+from django_plaxqueue.task_tools import Arguments, TaskOptions
 from django_plaxqueue.values import bodies, job_options, result_ids, scalars
 from django_plaxqueue.values.messages import DEFAULT_MAX_ATTEMPTS, Message
 from django_plaxqueue.values.records import Record
@@ -81,7 +82,7 @@ class PlaxQueueBackend(ConfiguredBackend):
     def enqueue(self, task: AnyTask, args: Any, kwargs: Any) -> AnyResult:
         return self.enqueue_calls(task, [(args, kwargs)])[0]
 
-    def enqueue_calls(self, task: AnyTask, calls: Sequence[Call]) -> list[AnyResult]:
+    def enqueue_calls(self, task: AnyTask, calls: Sequence[Arguments]) -> list[AnyResult]:
         """Enqueue all of the calls or none. A duplicate gets the result of the job that has its key."""
         task, to_row = self.row_maker(task)
         rows: list[dict[str, Any]] = []

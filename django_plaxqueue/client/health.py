@@ -19,9 +19,9 @@ from django_plaxqueue.client.workers import WorkerInfo, list_workers
 from django_plaxqueue.store.db import migrated
 from django_plaxqueue.store.jobs import limits
 from django_plaxqueue.store.queries import metrics, rollups, scopes, tasks
-from django_plaxqueue.store.queries.binding import binding_limits
 from django_plaxqueue.store.queries.metrics import QueueSummary
 from django_plaxqueue.store.queries.scopes import Scope
+from django_plaxqueue.store.queries.used_limits import used_up
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values import scalars, tracebacks
 from django_plaxqueue.values.scalars import DEFAULT_PRIMITIVE
@@ -138,8 +138,8 @@ def _limits(using: str, queue: QueueSummary) -> str:
         "rate": _("Its rate limit lets only %(rate)s through."),
         "max_in_flight": _("Its limit lets only %(max_in_flight)s run at once."),
     }
-    binding = binding_limits(Address(using, *queue.key))
-    return "".join(f" {causes[name] % binding}" for name in binding)
+    reached = used_up(Address(using, *queue.key))
+    return "".join(f" {causes[name] % reached}" for name in reached)
 
 
 def _failing(scope: Scope) -> Iterator[Problem]:

@@ -68,7 +68,7 @@ class Receiving(QueueBase):
 
     def _claim(self, address: Address, request: Request) -> Jobs:
         """Claim any number of jobs. One whose body will not decode is failed, and left out."""
-        rollups.now_and_then(address.using)
+        rollups.count_claim(address.using)
         jobs: Jobs = []
         failed: set[int] = set()
         while True:

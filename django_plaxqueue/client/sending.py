@@ -8,7 +8,8 @@ from django_plaxqueue.client.base import QueueBase
 from django_plaxqueue.client.twins import twin
 from django_plaxqueue.errors import InvalidArgument, PlaxQueueError
 from django_plaxqueue.store.jobs import insert as store
-from django_plaxqueue.store.jobs.insert import OnDuplicates, Row, Sent
+from django_plaxqueue.store.jobs.insert import OnDuplicates, Sent
+from django_plaxqueue.store.jobs.new_jobs import Row
 from django_plaxqueue.values import bodies, job_options, messages
 from django_plaxqueue.values.bodies import Codec
 from django_plaxqueue.values.messages import Message

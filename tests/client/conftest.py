@@ -54,7 +54,7 @@ def reconnect(transactional_db):
 @pytest.fixture
 def no_folding(monkeypatch):
     """For tests that count statements: one claim in hundreds adds one, for the charts."""
-    monkeypatch.setattr(rollups, "now_and_then", lambda using: None)
+    monkeypatch.setattr(rollups, "count_claim", lambda using: None)
 
 
 @pytest.fixture

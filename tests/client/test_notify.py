@@ -24,7 +24,7 @@ def kinds_sent(clock, sends, gap):
     payloads = []
     for _ in range(sends):
         clock.now += gap
-        payloads.append(notify.take_turn(Address("default", DEFAULT_PRIMITIVE, "emails"), notify.JOBS))
+        payloads.append(notify.next_payload(Address("default", DEFAULT_PRIMITIVE, "emails"), notify.JOBS))
     return [payload.split()[-1] for payload in payloads if payload]
 
 
@@ -43,7 +43,7 @@ def test_stream_of_sends_notifies_five_times_a_second_until_it_ends(clock):
 def test_a_publish_announces_what_a_send_does(live, monkeypatch, options, kind):
     kinds, topics = [], get_primitive().topics
     topics.subscribe("news", live.name)
-    monkeypatch.setattr(notify, "take_turn", lambda address, kind: kinds.append(kind) or "payload")
+    monkeypatch.setattr(notify, "next_payload", lambda address, kind: kinds.append(kind) or "payload")
     live.send(1, **options)
     topics.publish("news", 1, **options)
     assert kinds == [kind, kind]

@@ -1,6 +1,6 @@
 """Running a statement on Django's connection."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import psycopg
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, OperationalError, connections, router
-from django.db.transaction import atomic
+from django.db.transaction import atomic, on_commit
 from django.utils.functional import SimpleLazyObject
 
 from django_plaxqueue.schema import needs_schema
@@ -74,6 +74,16 @@ def transaction(using: str) -> Iterator[None]:
             # It must be the transaction's first statement, and a wrapper may put one of its own before it.
             session.run_unwatched(connection, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         yield
+
+
+def after_commit(using: str, function: Callable[[], object]) -> None:
+    """Call a function once the caller has committed. If it raises, that is only logged.
+
+    Under manual transaction management Django has no commit hook, and it is never called.
+    """
+    connection = connections[using]
+    if connection.in_atomic_block or connection.get_autocommit():
+        on_commit(function, using, robust=True)
 
 
 def in_transaction(using: str) -> bool:

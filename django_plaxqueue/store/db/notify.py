@@ -5,8 +5,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from django_plaxqueue import conf
-from django_plaxqueue.store.db.commits import after_commit
-from django_plaxqueue.store.db.database import execute
+from django_plaxqueue.store.db.database import after_commit, execute
 from django_plaxqueue.store.statements import Address
 
 CHANNEL = "plaxqueue"
@@ -50,7 +49,7 @@ def covered(address: Address, kind: str) -> bool:
     return False
 
 
-def take_turn(address: Address, kind: str) -> str | None:
+def next_payload(address: Address, kind: str) -> str | None:
     """The payload to send now, or None where none is needed."""
     if covered(address, kind) or not conf.settings().notify:
         return None
@@ -71,7 +70,7 @@ def wake_all(addresses: Sequence[Address], kind: str) -> None:
     """As wake(), in one statement for several queues of one database."""
 
     def send() -> None:
-        if payloads := [payload for each in addresses if (payload := take_turn(each, kind))]:
+        if payloads := [payload for each in addresses if (payload := next_payload(each, kind))]:
             execute(addresses[0].using, _NOTIFY, {"payloads": payloads}, replan=False)
 
     if addresses and conf.settings().notify:

@@ -12,8 +12,7 @@ from django.db.transaction import set_rollback
 from django_plaxqueue.store.db import migrated, notify
 from django_plaxqueue.store.db.database import connection_for, execute, transaction
 from django_plaxqueue.store.jobs import debounce, new_jobs, unique_keys
-from django_plaxqueue.store.jobs.new_jobs import DEFAULTS, FIELDS
-from django_plaxqueue.store.jobs.new_jobs import Row as Row
+from django_plaxqueue.store.jobs.new_jobs import DEFAULTS, FIELDS, Row
 from django_plaxqueue.store.jobs.unique_keys import DEBOUNCE, REFUSING
 from django_plaxqueue.store.statements import (
     HERE,
@@ -74,8 +73,8 @@ def send(address: Address, rows: Sequence[Row], on_duplicates: OnDuplicates | No
         with transaction(address.using):
             results = [Sent(id) for chunk in chunks for id in _insert(address, chunk, fields)]
     elif connection_for(address.using).get_autocommit():
-        # The notification can ride along, which saves a round trip.
-        payload = notify.take_turn(address, kind)
+        # The INSERT can send the notification too, which saves a round trip.
+        payload = notify.next_payload(address, kind)
         results = list(map(Sent, _insert(address, rows, fields, payload)))
         if payload or notify.covered(address, kind):
             return results

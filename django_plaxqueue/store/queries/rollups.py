@@ -9,13 +9,12 @@ from datetime import datetime
 from typing import NamedTuple, TypeAlias
 from uuid import UUID
 
-from django_plaxqueue.store.db.commits import after_commit
-from django_plaxqueue.store.db.database import execute
+from django_plaxqueue.store.db.database import after_commit, execute
 from django_plaxqueue.store.queries.scopes import GIVEN_QUEUES, IN_QUEUE, given_queues
 from django_plaxqueue.store.statements import NOW, Address, from_now
 
 OUTCOMES = ("done", "retry", "dead", "lost", "unknown")
-#: For each step, how long its spans are kept: 15 minutes, an hour, a day and a week.
+#: By `step`, the length of a span in seconds: how long such spans are kept (15 minutes to a week).
 KEPT = {15: 900, 60: 3600, 1800: 86_400, 10_800: 604_800}
 FINEST = min(KEPT)
 #: The totals of a queue that has been idle for this long are forgotten.
@@ -103,7 +102,7 @@ def _fold_into(table: str, by: tuple[str, ...] = (), latest: tuple[str, ...] = (
     ),
     {table}_expired AS (
         DELETE FROM {table} WHERE id = ANY(ARRAY(
-            SELECT id FROM {table} WHERE (TABLE turn) AND expires_at <= {NOW}
+            SELECT id FROM {table} WHERE (TABLE has_lock) AND expires_at <= {NOW}
             ORDER BY expires_at LIMIT {BATCH}
         )) AND (step > 0 OR ({owner}) NOT IN (SELECT {owner} FROM binned)) RETURNING 1
     )"""
@@ -116,10 +115,10 @@ _SPANS_OF_SAMPLE = f"""
 
 # Only the process that gets the lock does any work: two folds could deadlock on the same spans.
 FOLD = f"""
-    WITH turn AS MATERIALIZED (SELECT pg_try_advisory_xact_lock(hashtextextended('plaxqueue_rollup', 0))),
+    WITH has_lock AS MATERIALIZED (SELECT pg_try_advisory_xact_lock(hashtextextended('plaxqueue_rollup', 0))),
     taken AS (
         DELETE FROM plaxqueue_sample WHERE id = ANY(ARRAY(
-            SELECT id FROM plaxqueue_sample WHERE (TABLE turn) ORDER BY id LIMIT {BATCH}
+            SELECT id FROM plaxqueue_sample WHERE (TABLE has_lock) ORDER BY id LIMIT {BATCH}
         )) RETURNING *
     ),
     binned AS MATERIALIZED (
@@ -159,7 +158,7 @@ def roll_up(using: str, batches: int = 10) -> None:
             return
 
 
-def now_and_then(using: str) -> None:
+def count_claim(using: str) -> None:
     """Count a claim made outside any worker, and fold after every so many, once the caller commits."""
     if next(_claims[using]) % CLAIMS_TO_A_FOLD == 0:
         after_commit(using, lambda: roll_up(using, batches=1))

@@ -1,4 +1,4 @@
-"""Which of a queue's limits hold its jobs back."""
+"""Which of a queue's limits are used up, and so hold its jobs back."""
 
 from typing import Any
 
@@ -8,20 +8,20 @@ from django_plaxqueue.store.jobs.allowance import Allowance
 from django_plaxqueue.store.statements import Address
 from django_plaxqueue.values.limits import parse_rate
 
-#: A limit binds from this share of it on, since what it frees is not taken again at the same instant.
+#: A limit counts as used up from this share of it, since room that is freed is not taken again at once.
 NEARLY_ALL = 0.8
 
 
-def binding_limits(address: Address) -> dict[str, Any]:
+def used_up(address: Address) -> dict[str, Any]:
     """By name, the limits that are used up now, or nearly."""
     [(now, _, _, stored, deliveries)] = execute(address.using, limits.READ, address.params())
-    in_force, binding = limits.effective(address.queue, stored), {}
+    in_force, found = limits.effective(address.queue, stored), {}
     if rate := in_force["rate"]:
         delivered = sum(count for _, count in Allowance(in_force, now, 0, deliveries).deliveries)
         if delivered >= parse_rate(rate)[0] * NEARLY_ALL:
-            binding["rate"] = rate
+            found["rate"] = rate
     if most := in_force["max_in_flight"]:
         [(running,)] = execute(address.using, limits.IN_FLIGHT, address.params(limit=most))
         if running >= most * NEARLY_ALL:
-            binding["max_in_flight"] = most
-    return binding
+            found["max_in_flight"] = most
+    return found
