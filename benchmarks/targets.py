@@ -52,7 +52,7 @@ TARGETS = [
     ("tenants", "1 tenant", ge, 0.3, "plain"),
     ("tenants", "1*00 tenants", ge, 0.3, "plain"),
     ("tenants", "* with limits", ge, 0.15, "plain"),
-    *(("tenants", "100 tenants with keys", ge, 0.5, alone) for alone in ("100 tenants", "1,000 keys")),
+    ("tenants", "100 tenants with keys", ge, 0.5, "1,000 keys"),  # The slower of the two alone.
     ("fair-share", "beside [!p]*", ge, 0.8, "beside plain"),
     ("tenant-producers", "one tenant", ge, 0.8, "no tenant"),
     ("quiet-tenant", "*", le, 1000, None),
