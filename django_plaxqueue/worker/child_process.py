@@ -93,8 +93,8 @@ class ChildProcess:
         self._channel.close()
         if any(entry.state in RUNNING for entry in self.shared.entries()):
             programs.kill_labelled(self._label)
-        death = recovery.Death(self.process.returncode, self.killed_at, self._killed_for_a_job)
-        recovery.recover(self._routes, self._name, self._label, self.shared, death)
+        end = recovery.ProcessEnd(self.process.returncode, self.killed_at, self._killed_for_a_job)
+        recovery.recover(self._routes, self._name, self._label, self.shared, end)
         self.recovered = True
 
     def _has_work(self, overdue: list[Entry], now: float) -> bool:

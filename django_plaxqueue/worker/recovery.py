@@ -16,26 +16,26 @@ from django_plaxqueue.worker.routes import Routes
 from django_plaxqueue.worker.shared import Entry, SharedAttempts, State
 
 
-class Death(NamedTuple):
+class ProcessEnd(NamedTuple):
     exit_code: int | None
     #: When the supervisor killed it, and whether that was for a job which would not stop.
     killed_at: float | None
     for_a_job: bool
 
 
-def recover(routes: Routes, name: str, label: str, shared: SharedAttempts, death: Death) -> None:
+def recover(routes: Routes, name: str, label: str, shared: SharedAttempts, end: ProcessEnd) -> None:
     # By token too: a job that the process had claimed twice must not get the first attempt's outcome.
     entries = {(entry.id, entry.token): entry for entry in shared.entries()}
     in_process = [e for e in entries.values() if e.state in (State.ON_THREAD, State.ON_LOOP)]
 
     def settle_held() -> None:
-        if death.exit_code:
+        if end.exit_code:
             # This also ends a claim that was on its way, so that no job is leased after the next line.
             sessions.end_sessions(routes.using, label)
         groups: defaultdict[tuple[Address, Action], list[Outcome]] = defaultdict(list)
         for address, row in held_by(routes.using, name):
             entry = entries.get((row[AT["id"]], row[AT["token"]]))
-            action, outcome = _outcome(routes, address, row, entry, death, alone=in_process == [entry])
+            action, outcome = _outcome(routes, address, row, entry, end, alone=in_process == [entry])
             groups[address, action].append(outcome)
         for (address, action), outcomes in groups.items():
             settle(address, action, outcomes)
@@ -47,19 +47,19 @@ def recover(routes: Routes, name: str, label: str, shared: SharedAttempts, death
 
 
 def _outcome(
-    routes: Routes, address: Address, row: Row, entry: Entry | None, death: Death, *, alone: bool
+    routes: Routes, address: Address, row: Row, entry: Entry | None, end: ProcessEnd, *, alone: bool
 ) -> tuple[Action, Outcome]:
     plain = Outcome(row[AT["id"]], row[AT["token"]])
     if entry is None or entry.state in (State.WAITING, State.ISOLATED):
         return "release", plain
     if entry.state == State.SUCCEEDED:
         return ON_SUCCESS[_handler(routes, address, row).on_success], plain
-    if death.killed_at is not None and entry.deadline < death.killed_at:
+    if end.killed_at is not None and entry.deadline < end.killed_at:
         handler = _handler(routes, address, row)
         return failure(address.using, handler, row, timed_out(handler, " It did not stop, and was killed."))
-    if death.killed_at is not None and not death.for_a_job:
+    if end.killed_at is not None and not end.for_a_job:
         return "release", plain
-    return crash(row, death.exit_code, alone=alone and death.killed_at is None)
+    return crash(row, end.exit_code, alone=alone and end.killed_at is None)
 
 
 def _handler(routes: Routes, address: Address, row: Row) -> Handler:
