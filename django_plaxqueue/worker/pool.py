@@ -28,6 +28,8 @@ from django_plaxqueue.worker.wakeup import Wakeup
 CHECK_EVERY = 0.05
 #: The most runs that go to an isolated process together.
 MAX_HANDOVER = 100
+#: Runs that take less than this are not worth waking a thread each.
+BRIEF = 0.001
 
 
 class _JobThread:
@@ -65,14 +67,22 @@ class Pool:
         self._fill_places()
 
     def _fill_places(self) -> None:
-        while True:
-            with self._lock:
-                if not self.free or not self.waiting:
-                    return
-                self.free -= 1
-            self._dispatch(run := self._next())
-            if run and run[0].runs_on is not State.ON_LOOP:
-                return  # Its thread fills the next place. Quick runs are then over before most threads wake.
+        runs = []
+        while self._take_place():
+            if run := self._next():
+                runs.append(run)
+                if run[0].runs_on is not State.ON_LOOP and _is_brief(run):
+                    break  # Its thread fills the next place. The runs are then over before most threads wake.
+        # Only now, or a busy job could keep the others waiting until they are given back.
+        for run in runs:
+            self._dispatch(run)
+
+    def _take_place(self) -> bool:
+        with self._lock:
+            if not self.free or not self.waiting:
+                return False
+            self.free -= 1
+            return True
 
     def give_back(self, before: float) -> list[Run]:
         """Return to their queues the waiting runs that should have started by a time."""
@@ -199,3 +209,8 @@ class Pool:
                 thread.run = None
             run = self._finish(run, started)
         self._dispatch(run)
+
+
+def _is_brief(run: Run) -> bool:
+    seconds = run[0].route.runtime.expected
+    return seconds is not None and seconds < BRIEF
