@@ -159,7 +159,7 @@ def test_an_outcome_belongs_to_its_own_attempt(fleet, journal):
     # The first run's outcome is held back until the process has claimed the job again, and died of it.
     id = send("sync", ["on_run", 1, "call", "snooze", "0s"], ["on_run", 2, "kill_process"])
     neighbour = send("sync", "wait")
-    fleet.start(patch={"django_plaxqueue.worker.child.LINGER": 3})
+    fleet.start(patch={"django_plaxqueue.worker.child.STORE_DELAY": 3})
 
     journal.wait_for("end", 2, id=id)
     journal.open()
