@@ -36,6 +36,9 @@ def upkeep_seconds():
 
 
 def truncate(*tables):
-    # One at a time: holding several locks could deadlock with an idle worker's poll.
-    for table in tables:
-        sql(f"TRUNCATE {table} CASCADE")
+    # One at a time: holding several locks could deadlock with an idle worker's poll. A cascade still can.
+    waiting = list(tables)
+    while waiting:
+        with contextlib.suppress(psycopg.errors.DeadlockDetected):
+            sql(f"TRUNCATE {waiting[0]} CASCADE")
+            del waiting[0]
