@@ -156,6 +156,10 @@ class Fetcher:
                 self.backlogs[route] = backlog
         if not found.rows:
             return []
+        if found.in_turns and any(each.after for each in self.backlogs.values()):
+            # A claim over many tenants is slow. Other busy queues get as much time, and not just one turn.
+            ended = monotonic()
+            backlog.not_before = max(backlog.not_before, ended + min(ended - started, POLL / 4))
         runs = self._runs(route, found.rows, started)
         if was_at_risk or (len(found.rows) < request.count and (found.blocker or route in self._keyed)):
             runs[-1][-1].is_awaited = True
