@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any
 
 from django_plaxqueue.values import bodies, messages, scalars, tenants
@@ -12,6 +11,7 @@ from django_plaxqueue.values.messages import Message
 #: The options that a block can set: those whose default is None. With any other, a send that passes
 #: the default could not be told from one that passes nothing, and would lose to the block.
 NAMES = tuple(name for name, option in messages.OPTIONS.items() if option.default is None)
+_OTHERS = tuple(name for name in messages.OPTIONS if name not in NAMES)
 
 #: For each open block, outermost first, its options merged with those of the blocks around it.
 _blocks: ContextVar[tuple[Mapping[str, Any], ...]] = ContextVar("plaxqueue_job_options", default=({},))
@@ -71,8 +71,11 @@ def apply(message: Message) -> Message:
     if not options:
         return message
     explicit = {name: value for name in NAMES if (value := getattr(message, name)) is not None}
-    merged = merge(options, explicit)
-    return replace(message, **(merged if "max_delay" in explicit else without_unused(merged)))
+    merged = merge(options, explicit) if explicit else dict(options)
+    if "max_delay" in merged and "max_delay" not in explicit:
+        merged = without_unused(merged)
+    # Not dataclasses.replace(), which takes longer than all the checks of a send.
+    return Message(message.body, **{name: getattr(message, name) for name in _OTHERS}, **merged)
 
 
 def without_unused(options: dict[str, Any]) -> dict[str, Any]:
