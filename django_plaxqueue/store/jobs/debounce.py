@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from django_plaxqueue.store.jobs import new_jobs, parking
 from django_plaxqueue.store.jobs.revoked import TAKEN_KEYS
-from django_plaxqueue.store.jobs.transition import assignments, audit
+from django_plaxqueue.store.jobs.transition import assignments, audit, columns
 from django_plaxqueue.store.jobs.unique_keys import DEBOUNCE
 from django_plaxqueue.store.statements import HERE, NOW, QUEUE, SHARE_LOCK, STATE, TRY_SHARE_LOCK, from_now
 
@@ -64,12 +64,7 @@ def statement(values: Mapping[str, str], source: str, now: str) -> str:
             DO UPDATE SET {assignments(_REPLACE)}""",
         None,
         now=now,
-        returning={
-            "debounce_key": "job.debounce_key",
-            "task": "job.task",
-            "tenant": "job.tenant",
-            "replaced": "job.updated_at > job.created_at",
-        },
+        returning=columns(*DEBOUNCE.columns) | {"replaced": "job.updated_at > job.created_at"},
         after=(
             f"sent AS ({audit('send', 'changed WHERE NOT replaced')})",
             f"debounced AS ({audit('debounce', 'changed WHERE replaced')})",
